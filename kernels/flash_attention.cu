@@ -298,8 +298,11 @@ DEVICE void flash_attention(const Operand* qkv, Operand* context, const Chunk* t
 }
 
 // Two blocks on a multiprocessor leave 128 registers a thread, too few for the widest head.
+// Turing's shared memory has room for only one block of head size 64.
+#define WIDEST_HEAD_IN_PAIRS (__CUDA_ARCH__ >= 800 ? 64 : 32)
+
 #define FLASH_ATTENTION(name, Operand, size)                                                 \
-    KERNEL __launch_bounds__(THREADS, size <= 64 ? 2 : 1)                                    \
+    KERNEL __launch_bounds__(THREADS, size <= WIDEST_HEAD_IN_PAIRS ? 2 : 1)                  \
         name(const Operand* qkv, Operand* context, const Chunk* tiles, const float* cosines, \
              const float* sines, int heads, int /* size */) {                                \
         flash_attention<size>(qkv, context, tiles, cosines, sines, heads);                   \
@@ -309,9 +312,14 @@ FLASH_ATTENTION(flash_attention_f16_16, Half, 16)
 FLASH_ATTENTION(flash_attention_f16_24, Half, 24)
 FLASH_ATTENTION(flash_attention_f16_32, Half, 32)
 FLASH_ATTENTION(flash_attention_f16_64, Half, 64)
+// This needs 68 KiB of shared memory, and Turing has 64.
+#if __CUDA_ARCH__ >= 800
 FLASH_ATTENTION(flash_attention_f16_128, Half, 128)
+#endif
+#if HAS_BF16
 FLASH_ATTENTION(flash_attention_bf16_16, Bfloat, 16)
 FLASH_ATTENTION(flash_attention_bf16_24, Bfloat, 24)
 FLASH_ATTENTION(flash_attention_bf16_32, Bfloat, 32)
 FLASH_ATTENTION(flash_attention_bf16_64, Bfloat, 64)
 FLASH_ATTENTION(flash_attention_bf16_128, Bfloat, 128)
+#endif

@@ -56,4 +56,6 @@ DEVICE void gelu_in_place(Operand* values, size_t count) {
 
 GELU(gelu_f32, float)
 GELU(gelu_f16, Half)
+#if HAS_BF16
 GELU(gelu_bf16, Bfloat)
+#endif

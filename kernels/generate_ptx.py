@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Compile each kernels/NAME.cu to kernels/ptx/NAME.ptx, which the binary embeds.
+"""Compile each kernels/NAME.cu to kernels/ptx/TARGET/NAME.ptx, which the binary embeds.
 
-Needs the package nvidia-cuda-nvrtc-cu12 at the version in requirements-dev.txt, and no card.
+Needs the package nvidia-cuda-nvrtc-cu12 at the version in requirements-dev.txt, and no GPU.
 A newer NVRTC would write PTX that the first CUDA 12 drivers refuse.
 """
 
@@ -13,7 +13,9 @@ from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent
 PACKAGE, VERSION = "nvidia-cuda-nvrtc-cu12", "12.0.140"
-OPTIONS = [b"--gpu-architecture=compute_80", b"--std=c++17", f"-I{KERNELS}".encode()]
+# Each compute capability, with the sources that it has no instructions for. A GPU gets the PTX of
+# the newest one that is not newer than itself.
+TARGETS: dict[int, list[str]] = {70: ["flash_attention"], 75: [], 80: []}
 
 
 def load_nvrtc() -> ctypes.CDLL:
@@ -29,7 +31,7 @@ def load_nvrtc() -> ctypes.CDLL:
     return ctypes.CDLL(str(folder / "libnvrtc.so.12"))
 
 
-def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> bytes:
+def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path, target: int) -> bytes:
     program = ctypes.c_void_p()
 
     def fetch(what: str) -> bytes:
@@ -41,11 +43,12 @@ def compile_to_ptx(nvrtc: ctypes.CDLL, source: Path) -> bytes:
 
     name = source.name.encode()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), name, 0, None, None)
-    options = (ctypes.c_char_p * len(OPTIONS))(*OPTIONS)
-    status = nvrtc.nvrtcCompileProgram(program, len(OPTIONS), options)
+    flags = [f"--gpu-architecture=compute_{target}", "--std=c++17", f"-I{KERNELS}"]
+    options = (ctypes.c_char_p * len(flags))(*(flag.encode() for flag in flags))
+    status = nvrtc.nvrtcCompileProgram(program, len(flags), options)
     log = fetch("ProgramLog").decode().strip()
     if status != 0 or log:
-        sys.exit(f"{source.name} does not compile cleanly:\n{log}")
+        sys.exit(f"{source.name} does not compile cleanly for sm_{target}:\n{log}")
     return fetch("PTX")
 
 
@@ -53,10 +56,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=KERNELS / "ptx", help="where to write")
     output = parser.parse_args().output
-    output.mkdir(parents=True, exist_ok=True)
     nvrtc = load_nvrtc()
-    for source in sorted(KERNELS.glob("*.cu")):
-        (output / f"{source.stem}.ptx").write_bytes(compile_to_ptx(nvrtc, source))
+    for target, left_out in TARGETS.items():
+        folder = output / f"sm_{target}"
+        folder.mkdir(parents=True, exist_ok=True)
+        for source in sorted(KERNELS.glob("*.cu")):
+            if source.stem not in left_out:
+                ptx = compile_to_ptx(nvrtc, source, target)
+                (folder / f"{source.stem}.ptx").write_bytes(ptx)
 
 
 if __name__ == "__main__":

@@ -96,9 +96,13 @@ DEVICE void add_norm(float* stream, Operand* branch, const float* branch_bias, c
 
 NORM(norm_f32_f32, float, float)
 NORM(norm_f32_f16, float, Half)
+#if HAS_BF16
 NORM(norm_f32_bf16, float, Bfloat)
+#endif
 NORM(norm_f16_f16, Half, Half)
+#if HAS_BF16
 NORM(norm_bf16_bf16, Bfloat, Bfloat)
+#endif
 
 #define ADD_NORM(name, Operand)                                                             \
     KERNEL __launch_bounds__(1024)                                                          \
@@ -109,4 +113,6 @@ NORM(norm_bf16_bf16, Bfloat, Bfloat)
 
 ADD_NORM(add_norm_f32, float)
 ADD_NORM(add_norm_f16, Half)
+#if HAS_BF16
 ADD_NORM(add_norm_bf16, Bfloat)
+#endif

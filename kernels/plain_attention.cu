@@ -175,4 +175,6 @@ DEVICE void plain_attention(const Operand* qkv, Operand* context, const Chunk* t
 
 PLAIN_ATTENTION(plain_attention_f32, float)
 PLAIN_ATTENTION(plain_attention_f16, Half)
+#if HAS_BF16
 PLAIN_ATTENTION(plain_attention_bf16, Bfloat)
+#endif

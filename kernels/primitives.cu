@@ -14,12 +14,6 @@ DEVICE Chunk* own_shared_chunk() {
     return static_cast<Chunk*>(shared_memory()) + threadIdx.x;
 }
 
-DEVICE Chunk* staged(const Chunk* input) {
-    store_chunk(own_shared_chunk(), load_chunk(input));
-    __syncwarp();
-    return own_shared_chunk();
-}
-
 DEVICE float first_float(const Chunk* input) {
     return __uint_as_float(load_chunk(input).word[0]);
 }
@@ -51,9 +45,11 @@ PRIMITIVE(convert_f16) {
     return convert<Half>(input);
 }
 
+#if HAS_BF16
 PRIMITIVE(convert_bf16) {
     return convert<Bfloat>(input);
 }
+#endif
 
 PRIMITIVE(ex2) {
     return {{__float_as_uint(fast_exp2(first_float(input))), 0, 0, 0}};
@@ -70,6 +66,13 @@ PRIMITIVE(cp_async) {
     return load_chunk(own_shared_chunk());
 }
 
+#if HAS_MATRIX_INSTRUCTIONS
+DEVICE Chunk* staged(const Chunk* input) {
+    store_chunk(own_shared_chunk(), load_chunk(input));
+    __syncwarp();
+    return own_shared_chunk();
+}
+
 PRIMITIVE(ldmatrix) {
     return load_matrices(staged(input));
 }
@@ -81,7 +84,10 @@ PRIMITIVE(ldmatrix_transposed) {
 PRIMITIVE(mma_f16) {
     return multiply<Half>(input);
 }
+#endif
 
+#if HAS_BF16
 PRIMITIVE(mma_bf16) {
     return multiply<Bfloat>(input);
 }
+#endif

@@ -41,15 +41,24 @@ DEVICE void store_chunk(void* target, const Chunk& chunk) {
 // Rounds to nearest, ties to even. A value out of range becomes an infinity.
 DEVICE unsigned pack(Half, float low, float high) {
     unsigned word;
+#if __CUDA_ARCH__ >= 800
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+#else
+    asm("{.reg .f16 low, high; cvt.rn.f16.f32 low, %1; cvt.rn.f16.f32 high, %2; "
+        "mov.b32 %0, {low, high};}"
+        : "=r"(word)
+        : "f"(low), "f"(high));
+#endif
     return word;
 }
 
+#if HAS_BF16
 DEVICE unsigned pack(Bfloat, float low, float high) {
     unsigned word;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
     return word;
 }
+#endif
 
 DEVICE Pair unpack(Half, unsigned word) {
     Pair pair;
@@ -76,19 +85,27 @@ DEVICE float shuffle_xor(float value, int mask) {
 }
 
 // Starts copying a chunk from global to shared memory, or zeros if it is not `present`.
+// Before Ampere, the copy goes through registers and is complete at once.
 DEVICE void copy_async(void* target, const void* source, bool present) {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
                  : "r"(shared_address(target)), "l"(__cvta_generic_to_global(source)),
                    "r"(present ? 16 : 0)
                  : "memory");
+#else
+    store_chunk(target, present ? load_chunk(source) : Chunk{});
+#endif
 }
 
 // Makes this thread's copies visible to itself. Other threads need a barrier as well.
 DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" : : : "memory");
+#endif
 }
 
+#if HAS_MATRIX_INSTRUCTIONS
 // Four 8x8 matrices of 16-bit values from shared memory. Lane 8m + r points at row r of matrix m.
 // Word m of lane l gets columns 2(l % 4) and the next, from row l / 4 of matrix m.
 DEVICE Chunk load_matrices(const void* row) {
@@ -112,14 +129,29 @@ DEVICE Chunk load_matrices_transposed(const void* row) {
 
 // sums[16x8] += left[16x16] right[16x8] on tensor cores, in the fragment layouts of mma.m16n8k16.
 DEVICE void multiply_add(Half, float (&sums)[4], const Chunk& left, unsigned top, unsigned bottom) {
+#if __CUDA_ARCH__ >= 800
     asm volatile(
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]), "r"(top),
           "r"(bottom));
+#else
+    // Turing takes eight columns of the left operand at a time.
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        asm volatile(
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(left.word[2 * half]), "r"(left.word[2 * half + 1]),
+              "r"(half == 0 ? top : bottom));
+    }
+#endif
 }
+#endif
 
+#if HAS_BF16
 DEVICE void multiply_add(Bfloat, float (&sums)[4], const Chunk& left, unsigned top,
                          unsigned bottom) {
     asm volatile(
@@ -129,5 +161,6 @@ DEVICE void multiply_add(Bfloat, float (&sums)[4], const Chunk& left, unsigned t
         : "r"(left.word[0]), "r"(left.word[1]), "r"(left.word[2]), "r"(left.word[3]), "r"(top),
           "r"(bottom));
 }
+#endif
 
 #endif

@@ -29,4 +29,6 @@ DEVICE void swiglu(const Operand* input, Operand* output, int hidden) {
 
 SWIGLU(swiglu_f32, float)
 SWIGLU(swiglu_f16, Half)
+#if HAS_BF16
 SWIGLU(swiglu_bf16, Bfloat)
+#endif

@@ -9,6 +9,7 @@
 #include "types.cuh"
 #include "warp.h"
 
+#define __CUDA_ARCH__ 800
 #define __device__
 #define __global__
 #define __forceinline__ inline
