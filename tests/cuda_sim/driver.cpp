@@ -1,6 +1,7 @@
 // The stand-in for libcuda: devices, memory, streams and events. Kernels are in module.cpp.
 
 #include <algorithm>
+#include <cstdio>
 
 #include "machine.h"
 
@@ -11,6 +12,31 @@ namespace {
 constexpr int MAX_DEVICES = 16;
 Device devices[MAX_DEVICES];
 bool started = false;
+// The contexts under this thread's current one.
+thread_local std::vector<Device*> covered_devices;
+
+// CUDA 12.0 has no such code.
+constexpr auto LATER_ERROR = static_cast<CUresult>(225);
+
+struct ErrorText {
+    const char* name;
+    const char* meaning;
+};
+
+#define ERROR_TEXT(code, meaning) \
+    {                             \
+        code, {                   \
+            #code, meaning        \
+        }                         \
+    }
+
+const std::map<CUresult, ErrorText> ERROR_TEXTS = {
+    ERROR_TEXT(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
+    ERROR_TEXT(CUDA_ERROR_INVALID_PTX, "a PTX JIT compilation failed"),
+    ERROR_TEXT(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
+    ERROR_TEXT(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address"),
+    ERROR_TEXT(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure"),
+};
 
 struct Event {
     Stream* stream = nullptr;
@@ -28,11 +54,11 @@ Device& numbered(CUdevice index) {
     return devices[index];
 }
 
-size_t total_bytes(const Device& card) {
-    return setting("CUDA_SIM_MEMORY", 8LL << 30, card.index);
+size_t total_bytes(const Device& gpu) {
+    return setting("CUDA_SIM_MEMORY", 8LL << 30, gpu.index);
 }
 
-// Filled with NaN of every type, and of the exact size, so that AddressSanitizer guards its ends.
+// Filled with NaN of every type.
 char* allocate(std::map<const char*, Range>& allocations, size_t bytes) {
     require(bytes > 0, "an allocation is empty");
     void* start = nullptr;
@@ -79,15 +105,21 @@ EXPORT CUresult cuInit(unsigned flags) {
     if (has_fault("mismatch")) {
         return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
     }
+    if (has_fault("unknown-code")) {
+        return LATER_ERROR;
+    }
     started = device_count() > 0;
     return started ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
+EXPORT CUresult cuGetErrorName(CUresult error, const char** text) {
+    *text = ERROR_TEXTS.count(error) == 1 ? ERROR_TEXTS.at(error).name : nullptr;
+    return *text != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 EXPORT CUresult cuGetErrorString(CUresult error, const char** text) {
-    *text = error == CUDA_ERROR_OUT_OF_MEMORY   ? "out of memory"
-            : error == CUDA_ERROR_LAUNCH_FAILED ? "unspecified launch failure"
-                                                : nullptr;
-    return CUDA_SUCCESS;
+    *text = ERROR_TEXTS.count(error) == 1 ? ERROR_TEXTS.at(error).meaning : nullptr;
+    return *text != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 EXPORT CUresult cuDriverGetVersion(int* version) {
@@ -113,7 +145,7 @@ EXPORT CUresult cuDeviceGetName(char* name, int length, CUdevice) {
 
 EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice handle) {
     const Call call(__func__);
-    const int capability = setting("CUDA_SIM_CAPABILITY", 86, numbered(handle).index);
+    const int capability = numbered(handle).capability();
     const bool major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     require(major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
             "the attribute is not simulated");
@@ -136,15 +168,31 @@ EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice handle) {
 
 EXPORT CUresult cuDevicePrimaryCtxRelease_v2(CUdevice handle) {
     const Call call(__func__);
-    Device& card = numbered(handle);
-    require(card.retained-- > 0, "the context is not retained");
-    const bool empty = card.memory.empty() && card.pinned.empty() && card.streams.empty();
-    require(card.retained > 0 || empty, "memory or a stream outlives its context");
+    Device& gpu = numbered(handle);
+    require(gpu.retained-- > 0, "the context is not retained");
+    const bool empty = gpu.memory.empty() && gpu.pinned.empty() && gpu.streams.empty();
+    require(gpu.retained > 0 || empty, "memory or a stream outlives its context");
     return CUDA_SUCCESS;
 }
 
 EXPORT CUresult cuCtxSetCurrent(CUcontext context) {
     bound_device = &behind<Device>(context);
+    return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuCtxPushCurrent_v2(CUcontext context) {
+    covered_devices.push_back(bound_device);
+    return cuCtxSetCurrent(context);
+}
+
+EXPORT CUresult cuCtxPopCurrent_v2(CUcontext* context) {
+    const Call call(__func__);
+    require(!covered_devices.empty(), "no context was pushed");
+    if (context != nullptr) {
+        hand_out(context, bound_device);
+    }
+    bound_device = covered_devices.back();
+    covered_devices.pop_back();
     return CUDA_SUCCESS;
 }
 
@@ -165,13 +213,16 @@ EXPORT CUresult cuMemGetInfo_v2(size_t* free, size_t* total) {
 
 EXPORT CUresult cuMemAlloc_v2(CUdeviceptr* address, size_t bytes) {
     const Call call(__func__);
-    Device& card = device();
-    const size_t taken = setting("CUDA_SIM_TAKEN", 0, card.index);
-    if (card.used_bytes + taken + bytes > total_bytes(card)) {
+    if (device().failure != CUDA_SUCCESS) {
+        return device().failure;
+    }
+    Device& gpu = device();
+    const size_t taken = setting("CUDA_SIM_TAKEN", 0, gpu.index);
+    if (gpu.used_bytes + taken + bytes > total_bytes(gpu)) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    card.used_bytes += bytes;
-    *address = reinterpret_cast<CUdeviceptr>(allocate(card.memory, bytes));
+    gpu.used_bytes += bytes;
+    *address = reinterpret_cast<CUdeviceptr>(allocate(gpu.memory, bytes));
     return CUDA_SUCCESS;
 }
 
@@ -184,6 +235,9 @@ EXPORT CUresult cuMemFree_v2(CUdeviceptr address) {
 EXPORT CUresult cuMemHostAlloc(void** start, size_t bytes, unsigned flags) {
     const Call call(__func__);
     require(flags == 0, "memory that the CPU reads must be plain");
+    if (device().failure != CUDA_SUCCESS) {
+        return device().failure;
+    }
     *start = allocate(device().pinned, bytes);
     return CUDA_SUCCESS;
 }
@@ -216,9 +270,20 @@ EXPORT CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr target, CUdeviceptr source, siz
     return queue_copy(pointer(target, bytes), pointer(source, bytes), bytes, handle);
 }
 
+EXPORT CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t bytes,
+                                CUstream handle) {
+    const Call call(__func__);
+    void* start = pointer(target, bytes);
+    stream(handle).add([=] { std::memset(start, value, bytes); });
+    return device().failure;
+}
+
 EXPORT CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
     const Call call(__func__);
     require(flags == CU_STREAM_NON_BLOCKING, "only non-blocking streams are simulated");
+    if (device().failure != CUDA_SUCCESS) {
+        return device().failure;
+    }
     device().streams.push_back(new Stream{&device(), {}});
     hand_out(handle, device().streams.back());
     return CUDA_SUCCESS;
@@ -251,6 +316,9 @@ EXPORT CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned flags
 EXPORT CUresult cuEventCreate(CUevent* event, unsigned flags) {
     const Call call(__func__);
     require(flags == (CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING), "a wait must not spin");
+    if (device().failure != CUDA_SUCCESS) {
+        return device().failure;
+    }
     hand_out(event, new Event);
     return CUDA_SUCCESS;
 }

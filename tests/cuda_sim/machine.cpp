@@ -1,10 +1,19 @@
 #include "machine.h"
 
 #include <algorithm>
+#include <cstdio>
+
+#include "text.h"
 
 namespace sim {
 
 thread_local Device* bound_device = nullptr;
+std::string activity;
+
+void refuse(const std::string& rule) {
+    std::fprintf(stderr, "cuda_sim: %s: %s\n", activity.c_str(), rule.c_str());
+    std::_Exit(86);
+}
 
 long long setting(const char* name, long long otherwise, int index) {
     const char* text = std::getenv(name);
@@ -18,8 +27,12 @@ long long setting(const char* name, long long otherwise, int index) {
 }
 
 bool has_fault(const char* name) {
-    const char* fault = std::getenv("CUDA_SIM_FAULT");
-    return fault != nullptr && std::strcmp(fault, name) == 0;
+    const std::vector<std::string> faults = split(variable("CUDA_SIM_FAULT"), ",");
+    return std::count(faults.begin(), faults.end(), name) > 0;
+}
+
+int Device::capability() const {
+    return setting("CUDA_SIM_CAPABILITY", 86, index);
 }
 
 void Stream::add(std::function<void()> work) {

@@ -1,19 +1,25 @@
-// The simulated cards: their memory, their streams, and the settings that shape them.
+// The simulated GPUs: their memory, their streams, and the settings that shape them.
 #pragma once
 
+#include <cstring>
 #include <deque>
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "api.h"
-#include "block.h"
+#include "range.h"
 #include "require.h"
 
+// The stand-ins for cuBLASLt are libraries of their own, and use this too.
+#pragma GCC visibility push(default)
 namespace sim {
 
 // Entry `index` of the comma-separated numbers in an environment variable, or else its last.
 long long setting(const char* name, long long otherwise, int index = 0);
-// Whether CUDA_SIM_FAULT is `name`.
+// Whether CUDA_SIM_FAULT lists `name`.
 bool has_fault(const char* name);
 
 struct Device {
@@ -27,6 +33,9 @@ struct Device {
     std::map<const char*, Range> memory;
     std::map<const char*, Range> pinned;
     std::vector<struct Stream*> streams;
+
+    // Times ten.
+    int capability() const;
 };
 
 // Work waits here until something waits for it, so that a missing synchronisation shows.
@@ -73,3 +82,4 @@ void hand_out(Handle* handle, Object* object) {
 }
 
 }  // namespace sim
+#pragma GCC visibility pop

@@ -1,70 +1,140 @@
-// Modules and launches. The PTX gives each kernel's name, parameters and bounds. What runs is the
-// kernel of that name, compiled from its source as host C++.
+// The stand-in driver's modules and launches. What runs is the PTX that it was given.
 
-#include <list>
-#include <sstream>
+#include <algorithm>
+#include <cstdio>
 
 #include "machine.h"
+#include "ptx/edit.h"
+#include "ptx/fault.h"
+#include "ptx/grid.h"
 
 using namespace sim;
 
 namespace {
 
-constexpr int DEFAULT_SHARED_BYTES = 48 << 10;
-// The least that any supported card allows: those of compute capability 8.6, 8.9 and 12.0.
-constexpr int MAX_SHARED_BYTES = 99 << 10;
+constexpr unsigned DEFAULT_SHARED_BYTES = 48 << 10;
 
 struct Function {
     Device* device;
     std::string name;
-    // The PTX type of each parameter, such as ".u64".
-    std::vector<std::string> types;
-    unsigned max_threads = 1024;
+    // Queued launches hold it too.
+    std::shared_ptr<const Program> program;
     unsigned max_shared_bytes = DEFAULT_SHARED_BYTES;
 };
 
-using Module = std::list<Function>;
+using Module = std::vector<Function>;
 
-Module parse(const char* ptx) {
-    Module module;
-    std::istringstream lines(ptx);
-    bool in_header = false;
-    for (std::string line; std::getline(lines, line);) {
-        const std::string entry = ".visible .entry ";
-        if (line.rfind(entry, 0) == 0) {
-            const std::string name = line.substr(entry.size(), line.find('(') - entry.size());
-            module.push_back({&device(), name, {}});
-            in_header = true;
-        } else if (in_header) {
-            std::string directive;
-            std::string value;
-            std::istringstream(line) >> directive >> value;
-            if (directive == ".param") {
-                module.back().types.push_back(value);
-            } else if (directive == ".maxntid") {
-                module.back().max_threads = std::stoi(value);
-            }
-            in_header = directive != "{";
-        }
+// For a block, from the CUDA programming guide's table of compute capabilities.
+int most_shared_bytes(int capability) {
+    switch (capability) {
+        case 70:
+            return 96 << 10;
+        case 75:
+            return 64 << 10;
+        case 80:
+            return 163 << 10;
+        case 90:
+        case 100:
+            return 227 << 10;
+        default:
+            return 99 << 10;
     }
-    return module;
 }
 
-void require_same_parameters(const Function& function, const Kernel& kernel) {
-    std::vector<std::string> types;
-    for (const Parameter& parameter : kernel.parameters) {
-        types.push_back((parameter.is_float ? ".f" : ".u") + std::to_string(8 * parameter.bytes));
+// Only a planted fault becomes an error code. A fallback would otherwise hide that the simulator
+// does not know an instruction of a shipped kernel.
+Function compile(EntryText entry, const ModuleText& module) {
+    activity = entry.name;
+    const bool edited = apply_edits(entry);
+    try {
+        const Program program = decode(parse_entry(entry.text), module);
+        return {&device(), entry.name, std::make_shared<Program>(program)};
+    } catch (const Invalid& invalid) {
+        require(edited, invalid.reason.c_str());
+        throw Invalid{entry.name + ": " + invalid.reason};
     }
-    require(types == function.types, "the PTX is out of date: run kernels/generate_ptx.py");
+}
+
+CUresult load(CUmodule* handle, const void* image, std::string& log) {
+    if (device().failure != CUDA_SUCCESS) {
+        return device().failure;
+    }
+    try {
+        const ModuleText text = split_module(static_cast<const char*>(image));
+        if (text.target > device().capability()) {
+            throw Invalid{".target sm_" + std::to_string(text.target) + " is newer than the GPU"};
+        }
+        Module module;
+        for (const EntryText& entry : text.entries) {
+            module.push_back(compile(entry, text));
+        }
+        hand_out(handle, new Module(std::move(module)));
+        return CUDA_SUCCESS;
+    } catch (const Invalid& invalid) {
+        log = "error: " + invalid.reason;
+        return CUDA_ERROR_INVALID_PTX;
+    }
+}
+
+void bind_arguments(const Program& program, void** values, Launch& launch) {
+    launch.arguments = program.parameters;
+    for (Uniform& argument : launch.arguments) {
+        std::memcpy(&argument.value, *values++, argument.is_wide ? 8 : 4);
+        const Range range = find(device().memory, reinterpret_cast<void*>(argument.value), 1);
+        if (argument.is_wide && range.start != nullptr) {
+            launch.reachable.push_back(range);
+        }
+    }
+}
+
+// What becomes of the context.
+CUresult execute(const Program& program, const Launch& launch) {
+    try {
+        run(program, launch);
+        return CUDA_SUCCESS;
+    } catch (const Fault& fault) {
+        if (fault.kind == Fault::TRAP) {
+            return CUDA_ERROR_LAUNCH_FAILED;
+        }
+        if (fault.kind == Fault::UNNOTICED || !has_fault("sticky-addresses")) {
+            refuse(std::string(fault.rule) + ", in `" + fault.instruction + "`");
+        }
+        return fault.kind == Fault::ILLEGAL_ADDRESS ? CUDA_ERROR_ILLEGAL_ADDRESS
+                                                    : CUDA_ERROR_MISALIGNED_ADDRESS;
+    }
 }
 
 }  // namespace
 
 EXPORT CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
     const Call call(__func__);
-    require(setting("CUDA_SIM_CAPABILITY", 86, device().index) >= 80, "the card is too old");
-    hand_out(handle, new Module(parse(static_cast<const char*>(image))));
-    return CUDA_SUCCESS;
+    std::string log;
+    return load(handle, image, log);
+}
+
+EXPORT CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned count,
+                                   CUjit_option* options, void** values) {
+    const Call call(__func__);
+    char* buffer = nullptr;
+    void** size = nullptr;
+    for (unsigned index = 0; index < count; ++index) {
+        if (options[index] == CU_JIT_ERROR_LOG_BUFFER) {
+            buffer = static_cast<char*>(values[index]);
+        } else {
+            require(options[index] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+                    "the option is not simulated");
+            size = &values[index];
+        }
+    }
+    require((buffer == nullptr) == (size == nullptr), "a log needs both its buffer and its size");
+    std::string log;
+    const CUresult result = load(handle, image, log);
+    if (buffer != nullptr) {
+        // The size stands in the place of a pointer, and becomes that of the log.
+        std::snprintf(buffer, reinterpret_cast<size_t>(*size), "%s", log.c_str());
+        *size = reinterpret_cast<void*>(std::strlen(buffer));
+    }
+    return result;
 }
 
 EXPORT CUresult cuModuleUnload(CUmodule handle) {
@@ -76,24 +146,23 @@ EXPORT CUresult cuModuleUnload(CUmodule handle) {
 EXPORT CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module, const char* name) {
     const Call call(__func__);
     activity = name;
-    *handle = nullptr;
     for (Function& function : behind<Module>(module)) {
         if (function.name == name) {
             hand_out(handle, &function);
+            return device().failure;
         }
     }
-    require(*handle != nullptr && kernels().count(name) == 1, "there is no such kernel");
-    require_same_parameters(behind<Function>(*handle), kernels()[name]);
-    return CUDA_SUCCESS;
+    refuse("there is no such kernel");
 }
 
 EXPORT CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
     const Call call(__func__);
     require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
             "the attribute is not simulated");
-    require(value <= MAX_SHARED_BYTES, "some cards have less shared memory than that");
+    require(value <= most_shared_bytes(device().capability()),
+            "the GPU has less shared memory than that");
     behind<Function>(handle).max_shared_bytes = value;
-    return CUDA_SUCCESS;
+    return device().failure;
 }
 
 EXPORT CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -101,34 +170,26 @@ EXPORT CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid
                                unsigned shared_bytes, CUstream queue, void** arguments,
                                void** extra) {
     const Call call(__func__);
-    const Function& function = behind<Function>(handle);
+    const Function function = behind<Function>(handle);
     const Call which(function.name.c_str());
-    Device* card = &device();
-    require(function.device == card, "the kernel belongs to another context");
+    Device& gpu = device();
+    require(function.device == &gpu, "the kernel belongs to another context");
     require(grid_z == 1 && block_y == 1 && block_z == 1 && extra == nullptr,
             "such a launch is not simulated");
     require(grid_x >= 1 && grid_x < 1u << 31 && grid_y >= 1 && grid_y < 1u << 16,
             "the grid is empty or too large");
-    require(block_x >= 1 && block_x % 32 == 0 && block_x <= function.max_threads,
+    require(block_x >= 1 && block_x % WARP_SIZE == 0 && block_x <= function.program->max_threads,
             "the block is too large, or is not made of whole warps");
     require(shared_bytes <= function.max_shared_bytes, "that much shared memory needs an opt-in");
 
-    const Kernel& kernel = kernels()[function.name];
-    Launch launch = {kernel.bind(arguments), {grid_x, grid_y}, block_x, shared_bytes, {}};
-    for (size_t index = 0; index < kernel.parameters.size(); ++index) {
-        if (kernel.parameters[index].is_pointer && *static_cast<void**>(arguments[index])) {
-            launch.reachable.push_back(require_memory(*static_cast<void**>(arguments[index]), 1));
-        }
-    }
-    // As on a card, the launch succeeds, and the failure comes with the next wait.
-    const bool fails = ++card->launches == setting("CUDA_SIM_FAILING_LAUNCH", 0, card->index);
-    stream(queue).add([launch, card, fails, &function] {
-        activity = function.name.c_str();
-        if (fails) {
-            card->failure = CUDA_ERROR_LAUNCH_FAILED;
-        } else {
-            run(launch);
-        }
+    Launch launch = {grid_x, grid_y, block_x, shared_bytes, {}, {}};
+    bind_arguments(*function.program, arguments, launch);
+    // As on a GPU, the launch succeeds, and the failure comes with the next wait.
+    const bool fails = ++gpu.launches == setting("CUDA_SIM_FAILING_LAUNCH", 0, gpu.index);
+    stream(queue).add([function, launch, fails] {
+        activity = function.name;
+        function.device->failure =
+            fails ? CUDA_ERROR_LAUNCH_FAILED : execute(*function.program, launch);
     });
-    return card->failure;
+    return gpu.failure;
 }

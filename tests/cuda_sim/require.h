@@ -1,19 +1,22 @@
 // Misuse ends the process, even where a real driver would return an error or get away with it.
 #pragma once
 
-#include <cstdio>
 #include <cstdlib>
+#include <string>
 
+#pragma GCC visibility push(default)
 namespace sim {
 
 // What is running, for the message.
-inline const char* activity = "";
+extern std::string activity;
+
+[[noreturn]] void refuse(const std::string& rule);
 
 inline void require(bool holds, const char* rule) {
     if (!holds) {
-        std::fprintf(stderr, "cuda_sim: %s: %s\n", activity, rule);
-        std::_Exit(86);
+        refuse(rule);
     }
 }
 
 }  // namespace sim
+#pragma GCC visibility pop

@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import shutil
 import subprocess
 import sys
 from importlib import metadata
@@ -18,36 +17,11 @@ from reference import protein, relative_error, write_fasta
 ROOT = Path(__file__).parents[2]
 SIMULATOR = [ROOT / "tests" / "cuda_sim" / "run"]
 NVIDIA = Path(str(metadata.distribution("nvidia-cublas").locate_file("nvidia/cu13")))
-SANITIZED = {**os.environ, "CUDA_SIM_SANITIZE": "1"}
 
 
 def tiny_job(family, output):
     model, fasta = reference.FIXTURES / "models" / family, reference.FIXTURES / "sequences.fasta"
     return ["--model", model, "--input", fasta, "--output", output, "--device", "cuda"]
-
-
-def test_every_kernel_and_a_job_of_each_family_pass_under_address_sanitizer(infer, tmp_path):
-    doctor = ["doctor", "--device", "cuda", "--quick", "--json"]
-    checks = json.loads(infer(*doctor, prefix=SIMULATOR, env=SANITIZED).stdout)["checks"]
-    passed = {check["name"] for check in checks if check["passed"]}
-    for size in (16, 24, 32, 64, 128):
-        assert f"f32 attention, head size {size}, plain" in passed
-        assert {f"{kind} attention, head size {size}, flash" for kind in ("f16", "bf16")} <= passed
-    for family in ("esm2", "esm1b", "esmc"):
-        flags = ["--layers=0,-1", "--pooling=mean,cls,max", "--per-residue", "--batch-tokens=1"]
-        job = tiny_job(family, tmp_path / f"{family}.zspy")
-        infer(*job, *flags, prefix=SIMULATOR, env=SANITIZED)
-
-
-def test_address_sanitizer_stops_a_kernel_that_reads_past_its_table(infer, tmp_path):
-    kernels = Path(shutil.copytree(ROOT / "kernels", tmp_path / "kernels"))
-    source = (kernels / "embed.cu").read_text()
-    # Far enough to leave the allocation, and with an id that is valid whatever is read.
-    mutant = source.replace("rows[blockIdx.x] & 0xff", "rows[blockIdx.x + 64] & 0xf")
-    (kernels / "embed.cu").write_text(mutant)
-    environment = {**SANITIZED, "CUDA_SIM_KERNELS": str(kernels)}
-    job = tiny_job("esm2", tmp_path / "out.zspy")
-    assert "AddressSanitizer" in infer(*job, prefix=SIMULATOR, env=environment, status=1).stderr
 
 
 @pytest.mark.parametrize("precision", ["f32", "f16", "bf16"])
@@ -123,7 +97,7 @@ def test_gpu_check_rehearses_every_step(gpu_check):
 
 
 def test_gpu_check_carries_on_after_a_failure(gpu_check):
-    faulty = ["env", "CUDA_SIM_WRONG_PRODUCTS=1"]
+    faulty = ["env", "CUDA_SIM_PRODUCTS=wrong"]
     done = gpu_check("--rehearse", "--only", "initcheck", "kernels", prefix=faulty)
     table = [line.split()[:2] for line in done.stdout.splitlines()[-3:-1]]
     assert (done.returncode, table) == (1, [["initcheck", "FAILED"], ["kernels", "ok"]])

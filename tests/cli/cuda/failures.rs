@@ -126,7 +126,7 @@ fn cublaslt_is_found_in_toolkits_and_in_conda_and_pip_environments() {
         let job = Job::new(1);
         let library = job.path("prefix").join(library);
         fs::create_dir_all(library.parent().unwrap()).unwrap();
-        symlink(SIMULATOR.join("libcuda.so.1"), library).unwrap();
+        symlink(SIMULATOR.join(library.file_name().unwrap()), &library).unwrap();
         let mut command = without_cublaslt(&job, "cuda");
         command.env(variable, job.path("prefix")).env("CUDA_SIM_DRIVER", driver).assert().success();
     }
@@ -134,7 +134,7 @@ fn cublaslt_is_found_in_toolkits_and_in_conda_and_pip_environments() {
 
 #[test]
 fn one_card_with_wrong_products_stops_the_job_and_fails_doctor() {
-    let faulty = [("CUDA_SIM_DEVICES", "2"), ("CUDA_SIM_WRONG_PRODUCTS", "0,1")];
+    let faulty = [("CUDA_SIM_DEVICES", "2"), ("CUDA_SIM_PRODUCTS", "wrong:gpu=1")];
     let job = Job::new(3);
     let run = job.on("cuda").envs(faulty).assert();
     assert_says(run, 3, &["cuda:1", "start-up comparison", "queries, keys and values"]);

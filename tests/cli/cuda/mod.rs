@@ -3,8 +3,11 @@
 mod accuracy;
 mod failures;
 mod scheduling;
+mod simulator;
 
 use std::{
+    collections::BTreeMap,
+    fs,
     path::{Path, PathBuf},
     sync::LazyLock,
 };
@@ -18,17 +21,27 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Builds the simulator from the kernels in `kernels`, and returns the folder of its libraries.
-fn build_simulator(kernels: &Path) -> PathBuf {
+/// The text of each kernel for a target such as `sm_80`, by name.
+fn shipped_kernels(target: &str) -> BTreeMap<String, String> {
+    let mut kernels = BTreeMap::new();
+    for file in fs::read_dir(repository().join("kernels/ptx").join(target)).unwrap() {
+        let ptx = fs::read_to_string(file.unwrap().path()).unwrap();
+        for entry in ptx.split(".visible .entry ").skip(1) {
+            let (name, text) = entry.split_once('(').unwrap();
+            kernels.insert(name.to_string(), text.to_string());
+        }
+    }
+    kernels
+}
+
+/// The folder of the simulator's libraries.
+static SIMULATOR: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut build = Command::new("bash");
-    build.arg(repository().join("tests/cuda_sim/build")).env("CUDA_SIM_KERNELS", kernels);
+    build.arg(repository().join("tests/cuda_sim/build"));
     build.env("CUDA_SIM_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("cuda_sim"));
     let output = build.assert().success().get_output().stdout.clone();
     String::from_utf8(output).unwrap().trim_end().into()
-}
-
-static SIMULATOR: LazyLock<PathBuf> =
-    LazyLock::new(|| build_simulator(&repository().join("kernels")));
+});
 
 /// The binary, with the libraries of `folder` ahead of any that the machine has.
 fn with_libraries(folder: &Path) -> Command {
@@ -71,14 +84,13 @@ impl Job {
     /// The bits of the vectors of a finished run, whose archive then makes way for the next.
     fn take_bits(&self) -> Vec<u32> {
         let vectors = array::<f32>(&self.path("out.zspy"), "Experiments/mean_layer03/data");
-        std::fs::remove_dir_all(self.path("out.zspy")).unwrap();
+        fs::remove_dir_all(self.path("out.zspy")).unwrap();
         vectors.into_iter().map(f32::to_bits).collect()
     }
 
     /// The last run's calls to the driver and cuBLASLt on one card, in order.
     fn calls(&self, card: usize) -> Vec<String> {
-        let (log, prefix) =
-            (std::fs::read_to_string(self.path("calls")).unwrap(), format!("{card} "));
+        let (log, prefix) = (fs::read_to_string(self.path("calls")).unwrap(), format!("{card} "));
         log.lines().filter_map(|line| line.strip_prefix(&prefix)).map(String::from).collect()
     }
 

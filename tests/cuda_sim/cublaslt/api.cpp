@@ -1,16 +1,25 @@
 // The stand-in for libcublasLt. It takes only what the manual's table for cublasLtMatmul lists.
 //
-// The real library makes and checks descriptors without a card. If CUDA_SIM_MIRROR is its path,
+// The real library makes and checks descriptors without a GPU. If CUDA_SIM_MIRROR is its path,
 // it gets each such call as well, and must accept it.
 
 #include <dlfcn.h>
 
+#include <algorithm>
+
+#include "faults.h"
 #include "machine.h"
-#include "product.h"
 
 using namespace sim;
 
 namespace {
+
+constexpr int CANDIDATES = 8;
+
+struct Handle {
+    Device* device;
+    int release;
+};
 
 struct Description {
     cublasLtMatmulDesc_t real = nullptr;
@@ -63,10 +72,15 @@ void require_matrix(const void* start, cudaDataType type, size_t count) {
     require_memory(start, count * type_bytes(type));
 }
 
+void require_own(cublasLtHandle_t handle) {
+    require(behind<Handle>(handle).device == &device(), "the handle belongs to another device");
+    require(behind<Handle>(handle).release == RELEASE, "the handle belongs to another library");
+}
+
 // The shape and types of a product. Its scalars and addresses are left to the caller.
 Product describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
                  cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d) {
-    require(&behind<Device>(handle) == &device(), "the handle belongs to another device");
+    require_own(handle);
     const Description& description = behind<Description>(operation);
     const Layout& weight = behind<Layout>(a);
     const Layout& input = behind<Layout>(b);
@@ -85,31 +99,46 @@ Product describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, cublas
             0.0f,          nullptr,    nullptr,     description.bias, nullptr};
 }
 
-// The word of an algorithm that says whether it was chosen for an odd number of tokens.
+// The words of an algorithm. Those before these say what it is good for.
 constexpr size_t PARITY = 6;
+constexpr size_t CANDIDATE = 7;
 
-// What the simulated heuristic's algorithm is good for.
-cublasLtMatmulAlgo_t algorithm_for(const Product& product, uint64_t workspace_bytes) {
-    return {{product.inputs, product.outputs, static_cast<uint64_t>(product.operand_type),
-             static_cast<uint64_t>(product.result_type), product.bias != nullptr, workspace_bytes,
-             product.tokens % 2}};
+cublasLtMatmulAlgo_t algorithm_for(const Product& product, uint64_t workspace_bytes,
+                                   uint64_t candidate) {
+    const uint64_t types = product.operand_type << 8 | product.result_type;
+    return {{product.inputs, product.outputs, types, product.bias != nullptr, workspace_bytes,
+             static_cast<uint64_t>(RELEASE), product.tokens % 2, candidate}};
+}
+
+cublasStatus_t planning_status(const Product& product) {
+    const int capability = device().capability();
+    // CUDA 13 dropped Volta.
+    if ((RELEASE >= 13 && capability < 75) || is_planted("arch-plan", {product, {}, false})) {
+        return CUBLAS_STATUS_ARCH_MISMATCH;
+    }
+    const bool lacks_type = product.operand_type == CUDA_R_16BF && capability < 80;
+    return lacks_type ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
 }
 
 }  // namespace
 
 EXPORT size_t cublasLtGetVersion() {
-    return setting("CUDA_SIM_CUBLASLT", 120000);
+    return setting("CUDA_SIM_CUBLASLT", 10000 * RELEASE);
 }
 
 EXPORT cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
     const Call call(__func__);
-    hand_out(handle, &device());
+    if (is_planted("arch-create", {})) {
+        return CUBLAS_STATUS_ARCH_MISMATCH;
+    }
+    hand_out(handle, new Handle{&device(), RELEASE});
     return CUBLAS_STATUS_SUCCESS;
 }
 
 EXPORT cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
     const Call call(__func__);
-    require(&behind<Device>(handle) == &device(), "the handle belongs to another device");
+    require_own(handle);
+    delete &behind<Handle>(handle);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -206,10 +235,34 @@ EXPORT cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     const Preference& preference = behind<Preference>(preferences);
     require(wanted > 0, "no result is asked for");
     require(preference.reductions == CUBLASLT_REDUCTION_SCHEME_NONE, "sums may not be split");
-    *found = has_fault("no-mixed-types") && product.operand_type != product.result_type ? 0 : 1;
-    if (*found == 1) {
+    const cublasStatus_t status = planning_status(product);
+    const bool none =
+        status != CUBLAS_STATUS_SUCCESS || is_planted("no-plan", {product, {}, false});
+    *found = none ? 0 : std::min(wanted, CANDIDATES);
+    for (int index = 0; index < *found; ++index) {
         const uint64_t bytes = preference.workspace_bytes;
-        results[0] = {algorithm_for(product, bytes), bytes, CUBLAS_STATUS_SUCCESS, 1.0f, {}};
+        results[index] = {algorithm_for(product, bytes, index), bytes, status, 1.0f, {}};
+    }
+    return status;
+}
+
+// Each candidate has numbers of its own.
+EXPORT cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(
+    const cublasLtMatmulAlgo_t* algorithm, cublasLtMatmulAlgoConfigAttributes_t attribute,
+    void* value, size_t bytes, size_t* written) {
+    const Call call(__func__);
+    const uint32_t candidate = algorithm->data[CANDIDATE];
+    const std::map<int, uint32_t> attributes = {
+        {CUBLASLT_ALGO_CONFIG_ID, 20 + candidate / 4},
+        {CUBLASLT_ALGO_CONFIG_TILE_ID, 15 + candidate},
+        {CUBLASLT_ALGO_CONFIG_STAGES_ID, 9 + candidate % 2},
+        {CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION, 0},
+    };
+    require(attributes.count(attribute) == 1, "the attribute is not simulated");
+    require(bytes == sizeof(uint32_t), "the attribute has another size");
+    std::memcpy(value, &attributes.at(attribute), bytes);
+    if (written != nullptr) {
+        *written = bytes;
     }
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -238,14 +291,18 @@ EXPORT cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc
         require_matrix(product.bias, product.result_type, product.outputs);
     }
     require(algorithm != nullptr, "left to itself, cuBLASLt may split sums");
-    const cublasLtMatmulAlgo_t fitting = algorithm_for(product, workspace_bytes);
+    const cublasLtMatmulAlgo_t fitting = algorithm_for(product, workspace_bytes, 0);
     require(std::memcmp(algorithm, &fitting, PARITY * sizeof fitting.data[0]) == 0,
             "the algorithm was chosen for another product or workspace");
-    if (has_fault("even-tokens-only") && algorithm->data[PARITY] != fitting.data[PARITY]) {
+    const bool other_parity = algorithm->data[PARITY] != fitting.data[PARITY];
+    const Situation situation = {product, algorithm->data[CANDIDATE], other_parity};
+    if (is_planted("unsupported", situation)) {
         return CUBLAS_STATUS_NOT_SUPPORTED;
     }
-    if (setting("CUDA_SIM_WRONG_PRODUCTS", 0, device().index) != 0 ||
-        (has_fault("wrong-mixed-types") && product.operand_type != product.result_type)) {
+    if (is_planted("error", situation)) {
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    }
+    if (is_planted("wrong", situation)) {
         product.alpha *= 1.03f;
     }
     stream(queue).add([product] { multiply(product); });
