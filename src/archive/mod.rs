@@ -4,29 +4,19 @@
 //! reads a missing chunk as the fill value. docs/archive.md has the layout, and docs/cluster.md
 //! the protocol by which any number of processes, each of which may die, share one archive.
 
-mod checksum;
-mod codec;
-mod disk;
-mod documents;
-mod finish;
-mod header;
-mod layout;
-mod partial;
-mod reader;
-mod sequences;
-mod staging;
-mod store;
-mod verify;
+mod format;
+mod read;
+mod write;
 
-pub(crate) use checksum::Checksums;
-pub(crate) use disk::{Disk, LocalDisk};
-pub(crate) use finish::{Outcome, discard, tidy};
-pub(crate) use header::{Counts, Header, LAYOUT_VERSION, Provenance};
-pub(crate) use layout::{Column, Compression, RESIDUE_CHUNK_ROWS, Shape, Signal, Storage};
-pub(crate) use partial::Partial;
-pub use reader::Archive;
-pub(crate) use reader::Cursor;
-pub(crate) use sequences::{Row, SequenceWriter};
-pub(crate) use staging::Staging;
-pub(crate) use store::{Store, partial_path};
-pub(crate) use verify::{Damage, repair, verify};
+pub(crate) use format::checksum::Checksums;
+pub(crate) use format::header::{Counts, Header, LAYOUT_VERSION, Provenance};
+pub(crate) use format::layout::{Column, Compression, RESIDUE_CHUNK_ROWS, Shape, Signal, Storage};
+pub use read::reader::Archive;
+pub(crate) use read::reader::Cursor;
+pub(crate) use read::store::{Store, partial_path};
+pub(crate) use read::verify::{Damage, repair, verify};
+pub(crate) use write::disk::{Disk, LocalDisk};
+pub(crate) use write::finish::{Outcome, discard, tidy};
+pub(crate) use write::partial::Partial;
+pub(crate) use write::sequences::{Row, SequenceWriter};
+pub(crate) use write::staging::Staging;

@@ -5,11 +5,11 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 /// Rows in a chunk of an array of `Sequences/`.
-pub(super) const SEQUENCE_CHUNK_ROWS: u64 = 8192;
+pub(crate) const SEQUENCE_CHUNK_ROWS: u64 = 8192;
 /// Rows in a chunk of a per-residue array.
 pub(crate) const RESIDUE_CHUNK_ROWS: u64 = 4096;
 /// The nested archive of per-residue arrays.
-pub(super) const RESIDUES: &str = "residues.zspy";
+pub(crate) const RESIDUES: &str = "residues.zspy";
 
 /// The type in which vectors are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,15 +75,15 @@ pub(crate) enum Element {
 /// One Zarr array, chunked along its first axis only.
 #[derive(Clone, Debug)]
 pub(crate) struct Array {
-    pub(super) path: String,
-    pub(super) element: Element,
-    pub(super) compression: Compression,
+    pub(crate) path: String,
+    pub(crate) element: Element,
+    pub(crate) compression: Compression,
     /// The name of the first axis.
-    pub(super) axis: &'static str,
-    pub(super) rows: u64,
-    pub(super) chunk_rows: u64,
+    pub(crate) axis: &'static str,
+    pub(crate) rows: u64,
+    pub(crate) chunk_rows: u64,
     /// The size of the second axis, if there is one.
-    pub(super) width: Option<usize>,
+    pub(crate) width: Option<usize>,
 }
 
 impl Shape {
@@ -131,12 +131,12 @@ impl Shape {
     }
 
     /// The path of every chunk of vectors.
-    pub(super) fn vector_keys(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn vector_keys(&self) -> impl Iterator<Item = String> {
         let arrays = self.signals().into_iter().map(|signal| self.array(&signal));
         arrays.flat_map(|array| array.chunks().map(move |chunk| array.key(chunk)))
     }
 
-    pub(super) fn array(&self, signal: &Signal) -> Array {
+    pub(crate) fn array(&self, signal: &Signal) -> Array {
         let (axis, rows, chunk_rows) = match signal.pooling {
             Some(_) => ("protein", self.proteins, self.block_rows),
             None => ("residue", self.residues, RESIDUE_CHUNK_ROWS),
@@ -162,7 +162,7 @@ impl Signal {
         }
     }
 
-    pub(super) fn group(&self) -> String {
+    pub(crate) fn group(&self) -> String {
         match self.pooling {
             Some(_) => format!("Experiments/{}", self.name()),
             None => format!("{RESIDUES}/Experiments/{}", self.name()),
@@ -171,7 +171,7 @@ impl Signal {
 }
 
 impl Column {
-    pub(super) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Id,
         Self::Description,
         Self::Sequence,
@@ -182,7 +182,7 @@ impl Column {
         Self::Offset,
     ];
 
-    pub(super) fn array(self, proteins: u64) -> Array {
+    pub(crate) fn array(self, proteins: u64) -> Array {
         let (name, element) = match self {
             Self::Id => ("id", Element::Text),
             Self::Description => ("description", Element::Text),
@@ -207,22 +207,22 @@ impl Column {
 }
 
 impl Array {
-    pub(super) fn chunks(&self) -> Range<u64> {
+    pub(crate) fn chunks(&self) -> Range<u64> {
         0..self.rows.div_ceil(self.chunk_rows)
     }
 
     /// The path of a chunk within the archive.
-    pub(super) fn key(&self, chunk: u64) -> String {
+    pub(crate) fn key(&self, chunk: u64) -> String {
         format!("{}/{chunk}{}", self.path, if self.width.is_some() { ".0" } else { "" })
     }
 
     /// Elements in a row.
-    pub(super) fn row_size(&self) -> usize {
+    pub(crate) fn row_size(&self) -> usize {
         self.width.unwrap_or(1)
     }
 
     /// Elements in a chunk. The last chunk is stored at full size too.
-    pub(super) fn chunk_size(&self) -> usize {
+    pub(crate) fn chunk_size(&self) -> usize {
         self.chunk_rows as usize * self.row_size()
     }
 }

@@ -5,8 +5,14 @@ use std::thread;
 use crossbeam_channel::{Sender, bounded};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Column, Staging, checksum::Checksum, codec::encode, layout::SEQUENCE_CHUNK_ROWS};
-use crate::{Error, Result, tsv};
+use crate::{
+    Error, Result,
+    archive::{
+        Column, Staging,
+        format::{checksum::Checksum, codec::encode, layout::SEQUENCE_CHUNK_ROWS},
+    },
+    tsv,
+};
 
 const SKIPPED: &str = "skipped.tsv";
 /// Threads that compress and write. More than the work needs, since they also wait for the disk.

@@ -6,18 +6,22 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use super::{
-    Checksums, Disk, Header, Store,
-    checksum::Checksum,
-    disk::{Writing, parent, unique_name},
-    documents::{self, to_bytes},
-    partial_path,
-    store::{HEADER, INGESTED, SCHEMATIC, beside, replacement_folder, work_folder},
+use super::disk::{Writing, parent, unique_name};
+use crate::{
+    Result,
+    archive::{
+        Checksums, Disk, Header, Store,
+        format::{
+            checksum::Checksum,
+            documents::{self, to_bytes},
+        },
+        partial_path,
+        read::store::{HEADER, INGESTED, SCHEMATIC, beside, replacement_folder, work_folder},
+    },
 };
-use crate::Result;
 
 /// What follows an output's name in the name of a folder that is not, or no longer, an archive.
-pub(super) const LEFTOVER: &str = ".ingest-";
+pub(crate) const LEFTOVER: &str = ".ingest-";
 
 /// The folder is removed on drop, unless it has been published.
 pub(crate) struct Staging<'a> {
@@ -71,20 +75,20 @@ impl<'a> Staging<'a> {
     }
 
     /// Adds to a file. [`Self::close`] must follow the last addition.
-    pub(super) fn append(&self, key: &str, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn append(&self, key: &str, bytes: &[u8]) -> Result<()> {
         let path = self.root.join(key);
         self.create_folders(parent(&path))?;
         self.disk.append(&path, bytes).writing(&path)
     }
 
-    pub(super) fn close(&self, key: &str, checksum: Checksum) -> Result<()> {
+    pub(crate) fn close(&self, key: &str, checksum: Checksum) -> Result<()> {
         let path = self.root.join(key);
         self.disk.sync(&path).writing(&path)?;
         self.contents().files.insert(key.into(), checksum);
         Ok(())
     }
 
-    pub(super) fn write(&self, key: &str, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn write(&self, key: &str, bytes: &[u8]) -> Result<()> {
         self.append(key, bytes)?;
         self.close(key, Checksum::of(bytes))
     }

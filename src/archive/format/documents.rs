@@ -7,16 +7,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{
-    Column, Compression, Header, Signal, Storage,
-    layout::{Array, Element, RESIDUES},
-};
+use super::layout::{Array, Element, RESIDUES};
+use crate::archive::{Column, Compression, Header, Signal, Storage};
 
 /// JSON files by path within the archive.
-pub(super) type Documents = BTreeMap<String, Value>;
+pub(crate) type Documents = BTreeMap<String, Value>;
 
 /// An array's `.zarray`.
-pub(super) fn zarray(array: &Array) -> Value {
+pub(crate) fn zarray(array: &Array) -> Value {
     let (dtype, fill, filters) = match array.element {
         Element::Text => ("|O", Value::Null, json!([{"id": "vlen-utf8"}])),
         Element::Integer => ("<i8", Value::Null, Value::Null),
@@ -46,7 +44,7 @@ pub(super) fn zarray(array: &Array) -> Value {
 }
 
 /// The files that ingest writes: all but those that depend on the precision.
-pub(super) fn opening(header: &Header) -> Documents {
+pub(crate) fn opening(header: &Header) -> Documents {
     let mut tree = Tree::default();
     let Header { shape, counts, provenance, .. } = header;
     let root = json!({"file_format": "ZSpy", "file_format_version": "3.3"});
@@ -81,7 +79,7 @@ pub(super) fn opening(header: &Header) -> Documents {
 
 /// The files that finishing writes. The consolidated metadata waits until then because readers
 /// trust it even when it is stale.
-pub(super) fn closing(header: &Header, precision: &str) -> Documents {
+pub(crate) fn closing(header: &Header, precision: &str) -> Documents {
     let describe = |signal: Signal| {
         let provenance = &header.provenance;
         let attributes = json!({
@@ -111,7 +109,7 @@ pub(super) fn closing(header: &Header, precision: &str) -> Documents {
 }
 
 /// JSON in ASCII, which is all that some versions of zarr-python decode.
-pub(super) fn to_bytes(document: &impl serde::Serialize) -> Vec<u8> {
+pub(crate) fn to_bytes(document: &impl serde::Serialize) -> Vec<u8> {
     let text = serde_json::to_string_pretty(document).expect("every key is a string");
     let mut bytes = Vec::with_capacity(text.len() + 1);
     for unit in text.encode_utf16() {

@@ -2,19 +2,19 @@
 
 use std::{collections::BTreeSet, io, path::PathBuf};
 
-use super::{
-    Checksums, Disk, Signal, Store,
-    checksum::Checksum,
-    codec::encode_vectors,
-    disk::{Writing, is_unsupported, parent, unique_name},
-    documents::to_bytes,
-    store::{PRECISION, replacement_folder, work_folder},
+use super::disk::{Writing, is_unsupported, parent, unique_name};
+use crate::{
+    Error, Result,
+    archive::{
+        Checksums, Disk, Signal, Store,
+        format::{checksum::Checksum, codec::encode_vectors, documents::to_bytes},
+        read::store::{PRECISION, replacement_folder, work_folder},
+    },
 };
-use crate::{Error, Result};
 
 /// An unfinished archive that this process may add to.
 pub(crate) struct Partial<'a> {
-    pub(super) disk: &'a dyn Disk,
+    pub(crate) disk: &'a dyn Disk,
     pub(crate) store: Store,
 }
 
@@ -23,13 +23,13 @@ impl<'a> Partial<'a> {
         Self { disk, store }
     }
 
-    pub(super) fn path(&self, key: &str) -> PathBuf {
+    pub(crate) fn path(&self, key: &str) -> PathBuf {
         self.store.root.join(key)
     }
 
     /// Makes a file appear whole or not at all. The first writer wins, and the checksum returned
     /// is that of the winner's bytes: two cards may differ in their last bits.
-    pub(super) fn publish(&self, key: &str, bytes: &[u8]) -> Result<Checksum> {
+    pub(crate) fn publish(&self, key: &str, bytes: &[u8]) -> Result<Checksum> {
         let work = self.path(&work_folder(&self.store.header.token));
         let (temporary, path) = (work.join(unique_name()), self.path(key));
         let placed = self.disk.write(&temporary, bytes).and_then(|()| {
@@ -57,14 +57,14 @@ impl<'a> Partial<'a> {
     }
 
     /// Makes the names of `files` durable.
-    pub(super) fn sync_folders(&self, files: &Checksums) -> Result<()> {
+    pub(crate) fn sync_folders(&self, files: &Checksums) -> Result<()> {
         let folders: BTreeSet<PathBuf> =
             files.keys().map(|key| parent(&self.path(key)).into()).collect();
         folders.iter().try_for_each(|folder| self.disk.sync(folder).writing(folder))
     }
 
     /// Publishes a file after those that it vouches for.
-    pub(super) fn publish_durably(&self, key: &str, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn publish_durably(&self, key: &str, bytes: &[u8]) -> Result<()> {
         self.publish(key, bytes)?;
         self.disk.sync_parent(&self.path(key))
     }

@@ -10,17 +10,17 @@ pub(crate) type Checksums = BTreeMap<String, Checksum>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checksum {
-    pub(super) bytes: u64,
+    pub(crate) bytes: u64,
     /// XXH3, 64 bits, in hexadecimal.
     xxh3: String,
 }
 
 impl Checksum {
-    pub(super) fn new(bytes: u64, digest: u64) -> Self {
+    pub(crate) fn new(bytes: u64, digest: u64) -> Self {
         Self { bytes, xxh3: format!("{digest:016x}") }
     }
 
-    pub(super) fn of(contents: &[u8]) -> Self {
+    pub(crate) fn of(contents: &[u8]) -> Self {
         Self::new(contents.len() as u64, xxh3_64(contents))
     }
 }

@@ -52,18 +52,18 @@ pub(crate) struct LocalDisk;
 impl Disk for LocalDisk {}
 
 /// Whether a file system lacks the operation, as against having failed at it.
-pub(super) fn is_unsupported(error: &io::Error) -> bool {
+pub(crate) fn is_unsupported(error: &io::Error) -> bool {
     use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
     matches!(error.kind(), Unsupported | InvalidInput | PermissionDenied)
 }
 
 /// Whether a path is gone, perhaps because another machine has moved it.
-pub(super) fn is_gone(error: &io::Error) -> bool {
+pub(crate) fn is_gone(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle)
 }
 
 /// Names the path in the error of a change.
-pub(super) trait Writing<T> {
+pub(crate) trait Writing<T> {
     fn writing(self, path: &Path) -> Result<T>;
 }
 
@@ -75,24 +75,24 @@ impl<T> Writing<T> for io::Result<T> {
 
 impl dyn Disk + '_ {
     /// Makes a new file and syncs its bytes.
-    pub(super) fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         self.append(path, bytes).and_then(|()| self.sync(path)).writing(path)
     }
 
     /// Makes the name of `path` durable.
-    pub(super) fn sync_parent(&self, path: &Path) -> Result<()> {
+    pub(crate) fn sync_parent(&self, path: &Path) -> Result<()> {
         self.sync(parent(path)).writing(parent(path))
     }
 
     /// Makes a folder unless it exists, and makes its name durable.
-    pub(super) fn ensure_folder(&self, path: &Path) -> Result<()> {
+    pub(crate) fn ensure_folder(&self, path: &Path) -> Result<()> {
         match self.create_folder(path) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error).writing(path),
             _ => self.sync_parent(path),
         }
     }
 
-    pub(super) fn remove_if_present(&self, path: &Path) -> Result<()> {
+    pub(crate) fn remove_if_present(&self, path: &Path) -> Result<()> {
         match self.remove(path) {
             Err(error) if is_gone(&error) => Ok(()),
             result => result.writing(path),
@@ -100,12 +100,12 @@ impl dyn Disk + '_ {
     }
 }
 
-pub(super) fn parent(path: &Path) -> &Path {
+pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// A name that no other process or machine will choose.
-pub(super) fn unique_name() -> String {
+pub(crate) fn unique_name() -> String {
     use std::hash::{BuildHasher, RandomState};
     // Each `RandomState` differs, and is seeded by the operating system.
     format!("{:016x}", RandomState::new().hash_one(std::process::id()))

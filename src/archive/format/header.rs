@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Shape;
+use crate::archive::Shape;
 
 /// Raised whenever an older program could misread an archive. Every older layout must stay
 /// readable, so a field that is added here needs a default.

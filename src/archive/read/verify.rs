@@ -12,16 +12,15 @@ use serde::Serialize;
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{
-    Checksums, Disk, Partial, Store,
-    checksum::Checksum,
-    disk::{Writing, is_gone, parent},
-    documents::to_bytes,
-    partial_path,
-    store::{MANIFEST, Manifest, PRECISION, work_folder},
-};
+use super::store::{MANIFEST, Manifest, PRECISION, work_folder};
 use crate::{
     Error, Result,
+    archive::{
+        Checksums, Disk, Partial, Store,
+        format::{checksum::Checksum, documents::to_bytes},
+        partial_path,
+        write::disk::{Writing, is_gone, parent},
+    },
     progress::{Progress, Unit},
 };
 

@@ -8,28 +8,30 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{Checksums, Header, LAYOUT_VERSION, disk::is_gone};
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    archive::{Checksums, Header, LAYOUT_VERSION, write::disk::is_gone},
+};
 
-pub(super) const BOOKKEEPING: &str = ".infer";
-pub(super) const HEADER: &str = ".infer/job.json";
-pub(super) const SCHEMATIC: &str = ".infer/schematic.txt";
+pub(crate) const BOOKKEEPING: &str = ".infer";
+pub(crate) const HEADER: &str = ".infer/job.json";
+pub(crate) const SCHEMATIC: &str = ".infer/schematic.txt";
 /// The checksums of all that ingest wrote.
-pub(super) const INGESTED: &str = ".infer/ingested.json";
-pub(super) const PRECISION: &str = ".infer/precision";
+pub(crate) const INGESTED: &str = ".infer/ingested.json";
+pub(crate) const PRECISION: &str = ".infer/precision";
 /// Once this exists, every block is done.
-pub(super) const MANIFEST: &str = ".infer/manifest.json";
+pub(crate) const MANIFEST: &str = ".infer/manifest.json";
 
 /// The checksums of all that was written after ingest.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     /// The files of each block.
-    pub(super) blocks: Vec<Checksums>,
-    pub(super) closing: Checksums,
+    pub(crate) blocks: Vec<Checksums>,
+    pub(crate) closing: Checksums,
 }
 
 /// `output` with `suffix` after its name.
-pub(super) fn beside(output: &Path, suffix: &str) -> PathBuf {
+pub(crate) fn beside(output: &Path, suffix: &str) -> PathBuf {
     let mut name = OsString::from(output);
     name.push(suffix);
     name.into()
@@ -42,12 +44,12 @@ pub(crate) fn partial_path(output: &Path) -> PathBuf {
 
 /// The folder of temporary files and block records. Its name holds the archive's token, so a
 /// straggler from another archive at the same path finds nowhere to write.
-pub(super) fn work_folder(token: &str) -> String {
+pub(crate) fn work_folder(token: &str) -> String {
     format!("{BOOKKEEPING}/work-{token}")
 }
 
 /// This folder, where it exists, permits the archive to replace the one with `token`.
-pub(super) fn replacement_folder(token: &str) -> String {
+pub(crate) fn replacement_folder(token: &str) -> String {
     format!("{BOOKKEEPING}/replace-{token}")
 }
 
@@ -120,7 +122,7 @@ impl Store {
     }
 
     /// A file's bytes, or `None` if there is no such file.
-    pub(super) fn read(&self, key: &str) -> Result<Option<Vec<u8>>> {
+    pub(crate) fn read(&self, key: &str) -> Result<Option<Vec<u8>>> {
         let path = self.root.join(key);
         match fs::read(&path) {
             Ok(bytes) => Ok(Some(bytes)),
@@ -129,11 +131,11 @@ impl Store {
         }
     }
 
-    pub(super) fn read_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+    pub(crate) fn read_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         self.read(key)?.map(|bytes| parse(&self.root.join(key), &bytes)).transpose()
     }
 
-    pub(super) fn has(&self, key: &str) -> bool {
+    pub(crate) fn has(&self, key: &str) -> bool {
         self.root.join(key).exists()
     }
 
@@ -142,13 +144,13 @@ impl Store {
         Ok(self.read(PRECISION)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    pub(super) fn ingested(&self) -> Result<Checksums> {
+    pub(crate) fn ingested(&self) -> Result<Checksums> {
         let path = self.root.join(INGESTED);
         self.read_json(INGESTED)?
             .ok_or_else(|| Error::data(format!("{} is missing", path.display())))
     }
 
-    pub(super) fn record_key(&self, block: u64) -> String {
+    pub(crate) fn record_key(&self, block: u64) -> String {
         format!("{}/blocks/{block}", work_folder(&self.header.token))
     }
 
@@ -162,7 +164,7 @@ impl Store {
     }
 
     /// The manifest, or else the records that would go into it, with none for a block not done.
-    pub(super) fn manifest(&self) -> Result<Manifest> {
+    pub(crate) fn manifest(&self) -> Result<Manifest> {
         if let Some(manifest) = self.read_json(MANIFEST)? {
             return Ok(manifest);
         }

@@ -36,7 +36,7 @@ fn failed(verb: &str, array: &Array, cause: impl Display) -> Error {
 }
 
 /// `values` fills a chunk.
-pub(super) fn encode<T: array::Element>(array: &Array, values: &[T]) -> Result<Vec<u8>> {
+pub(crate) fn encode<T: array::Element>(array: &Array, values: &[T]) -> Result<Vec<u8>> {
     let attempt = || -> std::result::Result<_, Failure> {
         let (chunk, origin) = in_memory(array)?;
         chunk.store_chunk_opt(&origin, values, &options())?;
@@ -46,7 +46,7 @@ pub(super) fn encode<T: array::Element>(array: &Array, values: &[T]) -> Result<V
 }
 
 /// Encodes the finite `values` of a chunk, which may stop short of its end.
-pub(super) fn encode_vectors(array: &Array, mut values: Vec<f32>) -> Result<Vec<u8>> {
+pub(crate) fn encode_vectors(array: &Array, mut values: Vec<f32>) -> Result<Vec<u8>> {
     values.resize(array.chunk_size(), f32::NAN);
     if array.element == Element::Float(Storage::F32) {
         return encode(array, &values);

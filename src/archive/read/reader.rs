@@ -2,10 +2,13 @@
 
 use std::{ops::Range, path::Path};
 
-use super::{
-    Checksums, Column, Header, Signal, Store, checksum::Checksum, codec::Decode, layout::Array,
+use crate::{
+    Error, Result,
+    archive::{
+        Checksums, Column, Header, Signal, Store,
+        format::{checksum::Checksum, codec::Decode, layout::Array},
+    },
 };
-use crate::{Error, Result};
 
 /// A finished archive.
 ///

@@ -3,14 +3,20 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use super::{
-    Disk, Partial, Store,
-    checksum::Checksum,
     disk::{Writing, is_gone, parent, unique_name},
-    documents::{self, to_bytes},
     staging::LEFTOVER,
-    store::{BOOKKEEPING, MANIFEST, PRECISION, beside, replacement_folder, work_folder},
 };
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    archive::{
+        Disk, Partial, Store,
+        format::{
+            checksum::Checksum,
+            documents::{self, to_bytes},
+        },
+        read::store::{BOOKKEEPING, MANIFEST, PRECISION, beside, replacement_folder, work_folder},
+    },
+};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {

@@ -1,0 +1,7 @@
+//! What an archive's files are called, and what they hold.
+
+pub(super) mod checksum;
+pub(super) mod codec;
+pub(super) mod documents;
+pub(super) mod header;
+pub(super) mod layout;

@@ -1,0 +1,5 @@
+//! Finding an archive, checking it, and reading its arrays.
+
+pub(super) mod reader;
+pub(super) mod store;
+pub(super) mod verify;

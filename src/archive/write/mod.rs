@@ -1,0 +1,7 @@
+//! Every change to an archive, from ingest to the finished folder.
+
+pub(super) mod disk;
+pub(super) mod finish;
+pub(super) mod partial;
+pub(super) mod sequences;
+pub(super) mod staging;
