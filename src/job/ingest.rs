@@ -50,10 +50,10 @@ pub(super) fn stage(
     let job = serde_json::to_value(settings).map_err(|error| {
         Error::usage(format!("the settings cannot be recorded in the archive: {error}"))
     })?;
+    let identity = plan.identity(counts.sequences);
     let header = Header {
         layout_version: LAYOUT_VERSION,
         token: staging.token().into(),
-        identity: plan.identity(counts.sequences),
         input_sha256: ingested.sha256.clone(),
         input_stamp: stamp,
         shape: plan.shape(counts),
@@ -63,13 +63,15 @@ pub(super) fn stage(
             model: settings.model.source.clone(),
             revision: plan.checkpoint.revision.clone(),
             sha256: plan.sha256.clone(),
+            adapter_sha256: identity.adapter_sha256.clone(),
             max_residues: settings.input.max_residues,
-            long: json!(settings.input.long).as_str().unwrap_or_default().into(),
+            long: identity.long.clone(),
             inputs: settings.input.fasta.iter().map(|path| input_name(path)).collect(),
             warnings: ingested.warnings.clone(),
             config: plan.checkpoint.config.clone(),
             job,
         },
+        identity,
     };
     staging.lay_out(&header, &plan.checkpoint.report())?;
     Ok(ingested)

@@ -1,6 +1,6 @@
 //! Finding this job's archive, finished or not, or else making it.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Context, Plan, ingest};
 use crate::{
@@ -80,19 +80,14 @@ impl Input<'_> {
     /// How `store`'s job differs from this one.
     fn differences(&mut self, store: &Store) -> Result<Vec<String>> {
         let header = &store.header;
-        let (mut ours, mut theirs) =
-            (self.plan.identity(header.shape.proteins), header.identity.clone());
+        let identity = self.plan.identity(header.shape.proteins);
+        let mut differences = identity.changes_from(&header.identity);
         if let (Some(wanted), Some(claimed)) =
             (self.plan.settings.run.precision, store.precision()?)
+            && wanted.to_string() != claimed
         {
-            ours.insert("run.precision".into(), json!(wanted));
-            theirs.insert("run.precision".into(), json!(claimed));
+            differences.push(format!("run.precision was {claimed:?} and is now \"{wanted}\""));
         }
-        let describe = |(name, now): (&String, &Value)| {
-            let was = theirs.get(name).unwrap_or(&Value::Null);
-            (was != now).then(|| format!("{name} was {was} and is now {now}"))
-        };
-        let differences: Vec<_> = ours.iter().filter_map(describe).collect();
         let is_unchanged = !self.stamp.is_null() && self.stamp == header.input_stamp;
         if !differences.is_empty() || is_unchanged {
             return Ok(differences);

@@ -1,12 +1,10 @@
 //! A job's settings, resolved against its model.
 
-use std::collections::BTreeMap;
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Error, Result,
-    archive::{Counts, Shape},
+    archive::{Counts, Identity, Shape},
     checkpoint::Checkpoint,
     collate::Cut,
     config::{Long, Settings},
@@ -66,23 +64,23 @@ impl<'a> Plan<'a> {
     }
 
     /// All that decides the arrays, but for the input and the precision.
-    pub(super) fn identity(&self, proteins: u64) -> BTreeMap<String, Value> {
+    pub(super) fn identity(&self, proteins: u64) -> Identity {
         let Settings { input, output, .. } = self.settings;
-        let identity = [
-            ("the weights' SHA-256", json!(self.sha256)),
-            ("config.json's SHA-256", json!(self.checkpoint.config_sha256)),
-            ("input.max_residues", json!(input.max_residues)),
-            ("input.long", json!(input.long)),
-            ("input.window_overlap", json!(self.cut.overlap)),
-            ("output.layers", json!(self.request.layers)),
-            ("output.pooling", json!(output.pooling)),
-            ("output.per_residue", json!(output.per_residue)),
-            ("output.dtype", json!(output.dtype)),
-            ("output.compression", json!(output.compression)),
-            ("output.chunk_rows", json!(self.block_rows(proteins))),
-            ("the numerics version", json!(NUMERICS_VERSION)),
-        ];
-        identity.into_iter().map(|(name, value)| (name.into(), value)).collect()
+        Identity {
+            weights_sha256: self.sha256.clone(),
+            config_sha256: self.checkpoint.config_sha256.clone(),
+            max_residues: input.max_residues,
+            long: json!(input.long).as_str().unwrap_or_default().into(),
+            window_overlap: self.cut.overlap,
+            layers: self.request.layers.clone(),
+            pooling: output.pooling.iter().map(ToString::to_string).collect(),
+            per_residue: output.per_residue,
+            dtype: output.dtype,
+            compression: output.compression,
+            chunk_rows: self.block_rows(proteins),
+            numerics_version: NUMERICS_VERSION,
+            ..Identity::default()
+        }
     }
 
     fn block_rows(&self, proteins: u64) -> u64 {

@@ -37,7 +37,8 @@ struct Chunk {
 
 impl Chunk {
     fn write(self, partial: &Partial) -> Result<()> {
-        let checksums = partial.write_chunk(&self.signal, self.index, self.values)?;
+        let checksums =
+            partial.write_chunk(self.owner.index, &self.signal, self.index, self.values)?;
         let mut written = self.owner.written.lock().unwrap_or_else(PoisonError::into_inner);
         written.extend(checksums);
         match written.len() == self.owner.chunks {

@@ -259,6 +259,18 @@ fn an_archive_of_layout_version_1_opens_whole() {
 }
 
 #[test]
+fn the_job_of_layout_version_1_is_still_done() {
+    let scene = Scene::new(&["MKT"]);
+    support::copy_folder(&fixture("archives/layout1.zspy"), &scene.output());
+    fs::write(scene.path("in.fasta"), support::LAYOUT_1_INPUT).unwrap();
+    let job = support::LAYOUT_1_JOB;
+    let summary = support::json(&scene.run(&format!("{job} --json")).success());
+    assert_eq!((&summary["complete"], &summary["tokens"]), (&json!(true), &json!(0)));
+    let other = scene.run(&format!("{job} --max-residues 9"));
+    assert_says(other, 2, &["different job:\n  input.max_residues was 8 and is now 9\nChoose"]);
+}
+
+#[test]
 fn the_library_runs_a_job() {
     let scene = Scene::new(&["MKT", "GSH"]);
     let model = fixture("models/esm2");

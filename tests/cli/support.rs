@@ -11,6 +11,12 @@ use zarrs::{
     filesystem::FilesystemStore,
 };
 
+/// The input and the flags of the job that wrote `archives/layout1.zspy`.
+pub(crate) const LAYOUT_1_INPUT: &str =
+    ">a first protein\nMKTAYIAKQR\n>bad\nMK:T\n>b β-strand\nGSHMW\n>c\nM\n";
+pub(crate) const LAYOUT_1_JOB: &str =
+    "--max-residues 8 --on-invalid skip --layers 1 --per-residue --chunk-rows 2";
+
 /// The binary, kept off the network.
 pub(crate) fn infer() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_infer"));
@@ -21,6 +27,11 @@ pub(crate) fn infer() -> Command {
 /// A file or folder under tests/fixtures.
 pub(crate) fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+/// Copies a folder with all that it holds.
+pub(crate) fn copy_folder(from: &Path, to: &Path) {
+    Command::new("cp").arg("-r").args([from, to]).assert().success();
 }
 
 pub(crate) fn stderr(run: &Assert) -> String {

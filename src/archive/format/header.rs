@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::archive::Shape;
+use super::{identity::Identity, layout::Shape};
 
 /// Raised whenever an older program could misread an archive. Every older layout must stay
 /// readable, so a field that is added here needs a default.
@@ -16,8 +16,7 @@ pub(crate) struct Header {
     pub(crate) layout_version: u64,
     /// Tells this archive from any other that has had, or will have, the same path.
     pub(crate) token: String,
-    /// The weights and settings that decide the arrays, by the names that users know them by.
-    pub(crate) identity: BTreeMap<String, Value>,
+    pub(crate) identity: Identity,
     /// The hash of the cleaned records.
     pub(crate) input_sha256: String,
     /// While this is unchanged, so is the input. Null where that cannot be told, as for a pipe.
@@ -56,6 +55,9 @@ pub(crate) struct Provenance {
     pub(crate) revision: Option<String>,
     /// Of the weights.
     pub(crate) sha256: String,
+    /// Of the LoRA adapter that was applied to them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) adapter_sha256: Option<String>,
     pub(crate) max_residues: usize,
     pub(crate) long: String,
     pub(crate) inputs: Vec<String>,

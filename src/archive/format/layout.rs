@@ -12,16 +12,18 @@ pub(crate) const RESIDUE_CHUNK_ROWS: u64 = 4096;
 pub(crate) const RESIDUES: &str = "residues.zspy";
 
 /// The type in which vectors are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Storage {
+    #[default]
     F32,
     F16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Compression {
+    #[default]
     Zstd,
     Lz4,
     None,

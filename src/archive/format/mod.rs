@@ -4,4 +4,5 @@ pub(super) mod checksum;
 pub(super) mod codec;
 pub(super) mod documents;
 pub(super) mod header;
+pub(super) mod identity;
 pub(super) mod layout;

@@ -84,13 +84,25 @@ impl<'a> Partial<'a> {
     /// Compresses and publishes one chunk of finite vectors.
     pub(crate) fn write_chunk(
         &self,
+        block: u64,
         signal: &Signal,
         chunk: u64,
         values: Vec<f32>,
     ) -> Result<Checksums> {
-        let array = self.store.header.shape.array(signal);
-        let key = array.key(chunk);
-        let checksum = self.publish(&key, &encode_vectors(&array, values)?)?;
+        let bytes = encode_vectors(&self.store.header.shape.array(signal), values)?;
+        self.publish_chunk(block, signal, chunk, &bytes)
+    }
+
+    /// Publishes one encoded chunk, which belongs to `block`.
+    pub(crate) fn publish_chunk(
+        &self,
+        _block: u64,
+        signal: &Signal,
+        chunk: u64,
+        bytes: &[u8],
+    ) -> Result<Checksums> {
+        let key = self.store.header.shape.array(signal).key(chunk);
+        let checksum = self.publish(&key, bytes)?;
         Ok([(key, checksum)].into())
     }
 

@@ -92,8 +92,8 @@ fn of_two_writers_with_different_bits_the_first_wins_and_both_record_its_checksu
     let partial = Partial::new(&Unsynced, half_done(&scene));
     let shape = &partial.store.header.shape;
     let signal = &shape.pooled_signals()[0];
-    let first = partial.write_chunk(signal, 1, vec![1.0; 2 * shape.width]).unwrap();
-    let second = partial.write_chunk(signal, 1, vec![2.0; 2 * shape.width]).unwrap();
+    let first = partial.write_chunk(1, signal, 1, vec![1.0; 2 * shape.width]).unwrap();
+    let second = partial.write_chunk(1, signal, 1, vec![2.0; 2 * shape.width]).unwrap();
     partial.record_block(1, &second).unwrap();
     partial.record_block(1, &first).unwrap();
     assert_eq!(partial.finish().unwrap(), Outcome::Finished);
@@ -109,7 +109,7 @@ fn a_straggler_cannot_write_into_another_jobs_archive() {
     half_done(&scene);
     let before = snapshot(&scene.disk());
     let shape = &straggler.store.header.shape;
-    straggler.write_chunk(&shape.pooled_signals()[0], 1, vec![1.0; shape.width]).unwrap_err();
+    straggler.write_chunk(1, &shape.pooled_signals()[0], 1, vec![1.0; shape.width]).unwrap_err();
     straggler.finish().unwrap_err();
     assert!(!straggler.is_overtaken());
     assert_eq!(snapshot(&scene.disk()), before);
