@@ -54,6 +54,10 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(without_byte_order_mark(&read_small(path)?)).into_owned())
 }
 
+pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    parse_json(path, &read_small(path)?)
+}
+
 /// Parses the `bytes` of the file at `path`.
 pub(super) fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(without_byte_order_mark(bytes)).map_err(|error| {

@@ -7,7 +7,6 @@ use std::{
 };
 
 use half::f16;
-use npyz::{DType, WriteOptions, WriterBuilder};
 
 use super::{
     pending::Pending,
@@ -27,16 +26,7 @@ pub(super) fn write(
     refuse_foreign(&table_path)?;
     let (mut matrix, mut table) = (Pending::create(path)?, Pending::create(&table_path)?);
     let storage = selection.archive.header().shape.dtype;
-    let code = match storage {
-        Storage::F32 => "<f4",
-        Storage::F16 => "<f2",
-    };
-    WriteOptions::new_header_only()
-        .dtype(DType::new_scalar(code.parse().expect("both codes are well formed")))
-        .shape(&[selection.vectors, selection.archive.width() as u64])
-        .writer(matrix.writer())
-        .write_header_only()
-        .map_err(|error| Error::writing(path, &error))?;
+    matrix.put(&header(storage, selection.vectors, selection.archive.width()))?;
     let is_per_residue = selection.is_per_residue();
     table.put(if is_per_residue { RESIDUE_HEADING } else { PROTEIN_HEADING }.as_bytes())?;
 
@@ -68,6 +58,20 @@ pub(super) fn write(
             Ok(vec![matrix.publish()?, table])
         }
     }
+}
+
+/// Version 1.0 of <https://numpy.org/doc/stable/reference/generated/numpy.lib.format.html>.
+fn header(storage: Storage, rows: u64, width: usize) -> Vec<u8> {
+    const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
+    /// With the magic and the length itself, 128 bytes: the values must start at a multiple of 64.
+    const TEXT_BYTES: u16 = 118;
+    let code = match storage {
+        Storage::F32 => "<f4",
+        Storage::F16 => "<f2",
+    };
+    let text = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({rows}, {width})}}");
+    let line = format!("{text:0$}\n", usize::from(TEXT_BYTES) - 1);
+    [MAGIC, &TEXT_BYTES.to_le_bytes(), line.as_bytes()].concat()
 }
 
 /// The user did not name this file, so it is replaced only if an export wrote it.

@@ -37,11 +37,11 @@ fn a_list_of_ids_selects_rows_in_the_archives_order() {
     fs::write(folder.path().join("ids.txt"), "\u{feff}p9\r\n\r\n>p1 protein 1\r\n p9\r\n").unwrap();
     run(&folder, "export o.zspy/ out.npy --signal max_layer03 --ids ids.txt").success();
     let bytes = fs::read(folder.path().join("out.npy")).unwrap();
-    let exported = npyz::NpyFile::new(&bytes[..]).unwrap();
-    assert_eq!(exported.shape(), [2, WIDTH as u64]);
+    let (header, values) = bytes.split_at(128);
+    assert!(String::from_utf8_lossy(header).contains(&format!("'shape': (2, {WIDTH})")));
     let all = array::<f32>(&folder.path().join("o.zspy"), "Experiments/max_layer03/data");
     let expected = [&all[WIDTH..2 * WIDTH], &all[9 * WIDTH..]].concat();
-    assert_eq!(exported.into_vec::<f32>().unwrap(), expected);
+    assert_eq!(bytemuck::pod_collect_to_vec::<u8, f32>(values), expected);
     let table = fs::read_to_string(folder.path().join("out.tsv")).unwrap();
     assert_eq!(table, "id\tdescription\np1\tprotein 1\np9\tprotein 9\n");
 }

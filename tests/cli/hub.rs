@@ -108,7 +108,7 @@ fn answer(mut stream: TcpStream, folder: &Path, mood: Mood, requests: &Mutex<Vec
     let head = format!(
         "HTTP/1.1 {status}\r\nETag: \"{}\"\r\n{commit}Content-Length: {}\r\n\
          Connection: close\r\n\r\n",
-        hex::encode(name),
+        name.replace(['.', '_'], "-"),
         body.len()
     );
     let _ =
@@ -146,7 +146,7 @@ fn a_shard_that_is_missing_from_the_cache_is_fetched_alone() {
     hub.validate().assert().success();
     assert_eq!(hub.take_downloads(), ["config.json", "vocab.txt", INDEX, SHARDS[0], SHARDS[1]]);
     fs::remove_file(
-        hub.home.path().join("hub/models--lab--tiny/blobs").join(hex::encode(SHARDS[1])),
+        hub.home.path().join("hub/models--lab--tiny/blobs").join(SHARDS[1].replace('.', "-")),
     )
     .unwrap();
     hub.validate().assert().success();
@@ -186,7 +186,7 @@ fn a_wrong_name_is_the_users_fault_and_a_failing_server_is_not() {
         &["silent for 1 s"],
     );
     hub.turn(Mood::Failing);
-    assert_says(hub.validate().assert(), 3, &[WEIGHTS, "sent 6 bytes"]);
+    assert_says(hub.validate().assert(), 3, &[WEIGHTS, "403"]);
     // The error page has not stayed in the cache.
     hub.turn(Mood::Helpful);
     hub.validate().assert().success();

@@ -8,7 +8,7 @@ use std::{
 use assert_cmd::{Command, assert::Assert};
 use zarrs::{
     array::{Array, ElementOwned},
-    filesystem::FilesystemStore,
+    storage::{StoreKey, WritableStorageTraits, store::MemoryStore},
 };
 
 /// The input and the flags of the job that wrote `archives/layout1.zspy`.
@@ -54,7 +54,11 @@ pub(crate) fn assert_says(run: Assert, code: i32, parts: &[&str]) {
 
 /// A whole array of an archive, such as `Experiments/mean_layer02/data` or `Sequences/id`.
 pub(crate) fn array<T: ElementOwned>(archive: &Path, path: &str) -> Vec<T> {
-    let store = Arc::new(FilesystemStore::new(archive).unwrap());
+    let store = Arc::new(MemoryStore::new());
+    for file in std::fs::read_dir(archive.join(path)).unwrap().map(Result::unwrap) {
+        let key = StoreKey::new(format!("{path}/{}", file.file_name().display())).unwrap();
+        store.set(&key, std::fs::read(file.path()).unwrap().into()).unwrap();
+    }
     let array = Array::open(store, &format!("/{path}")).unwrap();
     array.retrieve_array_subset(&array.subset_all()).unwrap()
 }

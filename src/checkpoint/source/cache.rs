@@ -1,85 +1,86 @@
 //! The cache that all of Hugging Face's clients share:
 //! <https://huggingface.co/docs/huggingface_hub/guides/manage-cache>.
-//!
-//! It is read here rather than through hf-hub, so that a build without downloads can use it too.
 
 use std::{
+    collections::HashMap,
     env, fs,
     path::{Path, PathBuf},
 };
 
-use super::{CONFIG, WEIGHTS};
-use crate::{Error, Result, checkpoint::container::Index, progress::Progress};
+use serde::{Deserialize, de::IgnoredAny};
 
-/// The folder that holds model `id` at `revision`, and its commit. A model that is in the cache
-/// costs no request, so a branch is not brought up to date.
-pub(super) fn snapshot(
-    id: &str,
-    revision: &str,
-    progress: &dyn Progress,
-) -> Result<(PathBuf, String)> {
-    if revision.split('/').any(|part| matches!(part, "" | "." | "..")) {
-        return Err(Error::usage(format!("--revision {revision:?} is no branch, tag or commit")));
+use crate::checkpoint::files;
+
+/// Where we record that a commit lacks a file. Python trusts its own `.no_exist` for good, so a
+/// proxy's mistaken 404 must not end up there.
+pub(super) const NOT_SERVED: &str = ".not_served";
+
+/// One model's part of the cache.
+pub(super) struct Repository {
+    pub(super) id: String,
+    pub(super) cache: PathBuf,
+    pub(super) folder: PathBuf,
+}
+
+impl Repository {
+    pub(super) fn new(id: &str) -> Self {
+        let named = path_variable("HF_HUB_CACHE").or(path_variable("HUGGINGFACE_HUB_CACHE"));
+        let cache = named.unwrap_or_else(|| home().join("hub"));
+        let folder = cache.join(format!("models--{}", id.replace('/', "--")));
+        Self { id: id.into(), cache, folder }
     }
-    let cache = root();
-    let folder = match cached(&cache, id, revision) {
-        Some(folder) => folder,
-        None => fetch(&cache, id, revision, progress)?,
-    };
-    let commit = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    Ok((folder, commit))
-}
 
-fn root() -> PathBuf {
-    let home = env::home_dir().unwrap_or_default();
-    let variable = |name| {
-        let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
-        Some(path.strip_prefix("~").map_or_else(|_| path.clone(), |rest| home.join(rest)))
-    };
-    variable("HF_HUB_CACHE").or_else(|| variable("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| {
-        let caches = variable("XDG_CACHE_HOME").unwrap_or_else(|| home.join(".cache"));
-        variable("HF_HOME").unwrap_or_else(|| caches.join("huggingface")).join("hub")
-    })
-}
+    /// The commit that `revision` stood for when it was last fetched.
+    pub(super) fn commit(&self, revision: &str) -> Option<String> {
+        if is_commit(revision) {
+            return Some(revision.to_ascii_lowercase());
+        }
+        let text = fs::read_to_string(self.reference(revision)).ok()?;
+        is_commit(text.trim()).then(|| text.trim().into())
+    }
 
-/// The snapshot, if it has a config and all of one form of the weights.
-fn cached(cache: &Path, id: &str, revision: &str) -> Option<PathBuf> {
-    let repository = cache.join(format!("models--{}", id.replace('/', "--")));
-    let is_commit = |text: &str| text.len() == 40 && text.bytes().all(|c| c.is_ascii_hexdigit());
-    let commit = match is_commit(revision) {
-        true => revision.to_ascii_lowercase(),
-        false => fs::read_to_string(repository.join("refs").join(revision)).ok()?.trim().into(),
-    };
-    let folder = repository.join("snapshots").join(&commit);
-    let weights = WEIGHTS.iter().map(|name| folder.join(name)).find(|path| path.exists())?;
-    // An index that cannot be read is a fault to report, and no reason for a download.
-    let lacks_a_shard = Index::is_at(&weights)
-        && Index::read(&weights)
-            .is_ok_and(|index| index.shards().any(|shard| !folder.join(shard).exists()));
-    (is_commit(&commit) && folder.join(CONFIG).exists() && !lacks_a_shard).then_some(folder)
-}
+    pub(super) fn reference(&self, revision: &str) -> PathBuf {
+        self.folder.join("refs").join(revision)
+    }
 
-#[cfg(feature = "hub")]
-fn fetch(cache: &Path, id: &str, revision: &str, progress: &dyn Progress) -> Result<PathBuf> {
-    let is_on = |name: &&str| {
-        let value = env::var(name).unwrap_or_default().to_ascii_lowercase();
-        matches!(&*value, "1" | "on" | "yes" | "true")
-    };
-    match ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(is_on) {
-        Some(name) => Err(absent(cache, id, revision, &format!("{name} forbids a download"))),
-        None => super::download::model(cache, id, revision, progress),
+    pub(super) fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    /// Whether any client has recorded that `commit` has no file `name`.
+    pub(super) fn is_known_to_lack(&self, commit: &str, name: &str) -> bool {
+        /// The list of files that `hf download` leaves.
+        #[derive(Deserialize)]
+        struct Tree {
+            files: HashMap<String, IgnoredAny>,
+        }
+        let is_marked = |folder| self.folder.join(folder).join(commit).join(name).exists();
+        if is_marked(NOT_SERVED) || is_marked(".no_exist") {
+            return true;
+        }
+        let tree = self.folder.join("trees").join(format!("{commit}.json"));
+        files::read_json::<Tree>(&tree).is_ok_and(|tree| !tree.files.contains_key(name))
     }
 }
 
-#[cfg(not(feature = "hub"))]
-fn fetch(cache: &Path, id: &str, revision: &str, _progress: &dyn Progress) -> Result<PathBuf> {
-    Err(absent(cache, id, revision, "this program was built without its `hub` feature"))
+pub(super) fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|letter| letter.is_ascii_hexdigit())
 }
 
-fn absent(cache: &Path, id: &str, revision: &str, obstacle: &str) -> Error {
-    Error::data(format!(
-        "{id} is no folder, its revision {revision} is not whole in the Hugging Face cache at {}, \
-         and {obstacle}. Fetch it where there is a network, with `infer prepare` or `hf download`",
-        cache.display()
-    ))
+/// The folder of the token and, unless it was moved, of the cache.
+pub(super) fn home() -> PathBuf {
+    let caches = path_variable("XDG_CACHE_HOME").unwrap_or_else(|| user_home().join(".cache"));
+    path_variable("HF_HOME").unwrap_or_else(|| caches.join("huggingface"))
+}
+
+pub(super) fn path_variable(name: &str) -> Option<PathBuf> {
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    match Path::new(&value).strip_prefix("~") {
+        Ok(rest) => Some(user_home().join(rest)),
+        Err(_) => Some(value.into()),
+    }
+}
+
+fn user_home() -> PathBuf {
+    env::home_dir().unwrap_or_default()
 }

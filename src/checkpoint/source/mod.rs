@@ -1,15 +1,20 @@
 //! From what the user typed to the files of a model.
 
 mod cache;
-#[cfg(feature = "hub")]
-mod download;
+mod etag;
+#[cfg_attr(not(feature = "hub"), path = "no_hub.rs")]
+mod hub;
+mod ids;
+mod snapshot;
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
+use super::{Config, vocabulary};
 use crate::{Error, Result, progress::Progress};
+use snapshot::Snapshot;
 
 pub(super) const CONFIG: &str = "config.json";
 
@@ -20,6 +25,16 @@ const WEIGHTS: [&str; 4] = [
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 ];
+
+const ADAPTER_CONFIG: &str = "adapter_config.json";
+const ADAPTER_WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
+
+/// How much of the cache is taken to be right without a look at its hash.
+#[derive(Clone, Copy, PartialEq)]
+enum Trust {
+    LargeFiles,
+    Nothing,
+}
 
 const WEIGHTS_EXTENSIONS: [&str; 5] = ["safetensors", "bin", "pt", "pth", "ckpt"];
 
@@ -49,9 +64,16 @@ impl Location {
                 ))),
             };
         };
-        if is_hub_id(source) {
-            let (folder, commit) = cache::snapshot(source, revision.unwrap_or("main"), progress)?;
-            return Ok(Self { folder, named: None, revision: Some(commit) });
+        if let Some(id) = ids::hub_id(source) {
+            let revision = revision.unwrap_or("main");
+            let snapshot = Snapshot::open(&id, revision, Trust::LargeFiles, progress)?;
+            snapshot.fetch(CONFIG)?;
+            // Gigabytes are not worth fetching for a model that will be refused.
+            let family = Config::read(&snapshot.folder().join(CONFIG))?.architecture.family;
+            snapshot.fetch_optional(vocabulary::file_name(family))?;
+            snapshot.fetch_weights(&WEIGHTS)?;
+            let folder = snapshot.folder();
+            return Ok(Self { folder, named: None, revision: Some(snapshot.commit) });
         }
         Err(Error::data(format!(
             "cannot read {source}: {error}. A model is a folder, a weights file with {CONFIG} \
@@ -79,7 +101,7 @@ impl Location {
     }
 
     pub(super) fn has_adapter(&self) -> bool {
-        self.folder.join("adapter_config.json").exists()
+        self.folder.join(ADAPTER_CONFIG).exists()
     }
 
     fn no_weights(&self) -> Error {
@@ -99,14 +121,4 @@ impl Location {
 
 fn has_weights_extension(path: &Path) -> bool {
     path.extension().is_some_and(|found| WEIGHTS_EXTENSIONS.iter().any(|known| found == *known))
-}
-
-/// `owner/name`, in the letters that Hugging Face allows.
-fn is_hub_id(source: &str) -> bool {
-    let is_name = |part: &str| {
-        part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
-            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
-    };
-    let is_file = has_weights_extension(source.as_ref()) || source.ends_with(".json");
-    !is_file && source.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
 }

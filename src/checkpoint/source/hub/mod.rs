@@ -1,0 +1,117 @@
+//! Downloads from Hugging Face into the shared cache, over plain HTTPS.
+//!
+//! A file enters the cache by one rename, after its size and hash were checked. Nothing else is
+//! needed for a sound cache: a [`Claim`] only keeps processes from fetching the same file.
+
+mod claim;
+mod client;
+mod retry;
+mod store;
+mod transfer;
+
+use std::cell::Cell;
+
+use super::cache::Repository;
+use crate::{Error, ErrorKind, Result, progress::Progress};
+use claim::Claim;
+use client::{Client, Remote};
+use retry::Retries;
+use transfer::{Outcome, Transfer};
+
+pub(super) struct Hub<'a> {
+    client: Client<'a>,
+    has_announced: Cell<bool>,
+    progress: &'a dyn Progress,
+}
+
+impl<'a> Hub<'a> {
+    pub(super) fn from_environment(progress: &'a dyn Progress) -> Result<Self> {
+        let client = Client::from_environment(progress)?;
+        Ok(Self { client, has_announced: Cell::new(false), progress })
+    }
+
+    /// Finds and records the commit that `revision` stands for, if it has the file `name`.
+    pub(super) fn resolve(
+        &self,
+        repository: &Repository,
+        revision: &str,
+        name: &str,
+    ) -> Result<Option<String>> {
+        let Some(Remote { commit, .. }) = self.look_up(repository, revision, name)? else {
+            return Ok(None);
+        };
+        store::record_commit(repository, revision, &commit).map_err(with_remedy)?;
+        Ok(Some(commit))
+    }
+
+    /// Whether `commit` has the file `name`. One short attempt: `None` if it fails.
+    pub(super) fn probe(&self, repository: &Repository, commit: &str, name: &str) -> Option<bool> {
+        let remote = self.client.look_up_briefly(&repository.id, commit, name).ok()?;
+        if remote.is_none() {
+            store::record_absence(repository, commit, name);
+        }
+        Some(remote.is_some())
+    }
+
+    /// Makes the snapshot's entry `name` right. Returns whether `commit` has such a file.
+    pub(super) fn download(
+        &self,
+        repository: &Repository,
+        commit: &str,
+        name: &str,
+    ) -> Result<bool> {
+        let Some(remote) = self.look_up(repository, commit, name)? else {
+            store::record_absence(repository, commit, name);
+            return Ok(false);
+        };
+        let slot = store::Slot::new(repository, commit, name, &remote);
+        let subject = format!("{name} of {}", repository.id);
+        while !slot.is_filled(self.progress) {
+            let waiting = format!("waiting for another process to download {subject}");
+            let claim = Claim::take(&slot.claim_path(), || self.progress.note(&waiting));
+            let Some(_claim) = claim.map_err(with_remedy)? else {
+                continue;
+            };
+            if slot.is_filled(self.progress) {
+                break;
+            }
+            self.announce(repository, &slot, &subject);
+            let transfer = Transfer { client: &self.client, slot: &slot, progress: self.progress };
+            if transfer.run(name, &subject)? == Outcome::Stored {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    fn look_up(
+        &self,
+        repository: &Repository,
+        revision: &str,
+        name: &str,
+    ) -> Result<Option<Remote>> {
+        let subject = format!("{name} of {}", repository.id);
+        let mut retries = Retries::new(&subject, self.progress);
+        loop {
+            match self.client.look_up(&repository.id, revision, name) {
+                Ok(remote) => return Ok(remote),
+                Err(setback) => retries.wait_after(setback)?,
+            }
+        }
+    }
+
+    fn announce(&self, repository: &Repository, slot: &store::Slot, subject: &str) {
+        if slot.is_occupied() {
+            self.progress.warn(&format!("{subject} is damaged in the cache, and is fetched again"));
+        } else if !self.has_announced.replace(true) {
+            let Repository { id, cache, .. } = repository;
+            self.progress.note(&format!("downloading {id} to {}", cache.display()));
+        }
+    }
+}
+
+/// A failure of the cache's disk.
+fn with_remedy(error: Error) -> Error {
+    let message = format!("{error}. Check the cache's disk, or move the cache with HF_HOME");
+    Error::new(ErrorKind::Environment, message)
+}

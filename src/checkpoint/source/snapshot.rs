@@ -1,0 +1,217 @@
+//! The files of one commit of a Hugging Face model: from the cache, or downloaded into it.
+
+use std::{
+    cell::{Cell, OnceCell},
+    env,
+    path::PathBuf,
+};
+
+use super::{
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG, Trust, WEIGHTS, cache::Repository, etag::Hash,
+    hub::Hub, ids,
+};
+use crate::{
+    Error, Result,
+    checkpoint::container::Index,
+    progress::{Progress, Silent},
+};
+
+/// A larger file is hashed only under [`Trust::Nothing`]. The scan of the weights hashes it anyway.
+const LARGEST_ALWAYS_HASHED: u64 = 1 << 20;
+
+pub(super) struct Snapshot<'a> {
+    pub(super) repository: Repository,
+    pub(super) commit: String,
+    revision: &'a str,
+    trust: Trust,
+    /// Whether the cache held weights to begin with. Then the network is not required.
+    is_warm: bool,
+    hub: OnceCell<Hub<'a>>,
+    is_unreachable: Cell<bool>,
+    progress: &'a dyn Progress,
+}
+
+impl<'a> Snapshot<'a> {
+    /// A model that is in the cache costs no request, so a branch is not brought up to date.
+    pub(super) fn open(
+        id: &str,
+        revision: &'a str,
+        trust: Trust,
+        progress: &'a dyn Progress,
+    ) -> Result<Self> {
+        if revision.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            return Err(Error::usage(format!(
+                "--revision {revision:?} is no branch, tag or commit"
+            )));
+        }
+        let repository = Repository::new(id);
+        let has_weights = |commit: &String| {
+            let folder = repository.snapshot(commit);
+            WEIGHTS.iter().chain(&ADAPTER_WEIGHTS).any(|name| folder.join(name).exists())
+        };
+        let cached = repository.commit(revision).filter(has_weights);
+        let mut snapshot = Self {
+            repository,
+            is_warm: cached.is_some(),
+            commit: cached.unwrap_or_default(),
+            revision,
+            trust,
+            hub: OnceCell::new(),
+            is_unreachable: Cell::new(false),
+            progress,
+        };
+        if !snapshot.is_warm {
+            snapshot.commit = snapshot.resolve()?;
+        }
+        Ok(snapshot)
+    }
+
+    pub(super) fn folder(&self) -> PathBuf {
+        self.repository.snapshot(&self.commit)
+    }
+
+    /// Puts the file `name` in the folder, if the model has one.
+    pub(super) fn fetch(&self, name: &str) -> Result<bool> {
+        if self.folder().join(name).exists() {
+            self.repair(name)?;
+            return Ok(true);
+        }
+        self.hub(&self.incomplete())?.download(&self.repository, &self.commit, name)
+    }
+
+    /// The same for a file that most models lack. Whoever filled the cache may never have asked for
+    /// it, so we ask once if we can.
+    pub(super) fn fetch_optional(&self, name: &str) -> Result<bool> {
+        let id = &self.repository.id;
+        if self.folder().join(name).exists() || !self.is_warm {
+            return self.fetch(name);
+        }
+        if ids::is_published(id) || self.repository.is_known_to_lack(&self.commit, name) {
+            return Ok(false);
+        }
+        match self.probe(name) {
+            Some(true) => self.fetch(name),
+            Some(false) => Ok(false),
+            None => {
+                if name == ADAPTER_CONFIG {
+                    self.progress.note(&format!(
+                        "{id} is used as it is in the cache. If it has a LoRA adapter on Hugging \
+                         Face, run `infer validate` on it once with a network"
+                    ));
+                }
+                Ok(false)
+            }
+        }
+    }
+
+    /// Puts the first of `forms` that the model has in the folder, with its shards. A form that is
+    /// already there wins.
+    pub(super) fn fetch_weights(&self, forms: &[&str]) -> Result<()> {
+        let (id, folder) = (&self.repository.id, self.folder());
+        let present = forms.iter().position(|name| folder.join(name).exists());
+        for name in &forms[present.unwrap_or(0)..] {
+            if !self.fetch(name)? {
+                continue;
+            }
+            // An index that cannot be read is reported where the weights are opened.
+            let path = folder.join(name);
+            if Index::is_at(&path)
+                && let Ok(index) = Index::read(&path)
+            {
+                for shard in index.shards() {
+                    if !self.fetch(shard)? {
+                        return Err(Error::data(format!("{id} lacks {shard}, which {name} lists")));
+                    }
+                }
+            }
+            return Ok(());
+        }
+        Err(Error::data(format!("{id} has no weights: none of {}", forms.join(", "))))
+    }
+
+    /// Asks which commit the revision stands for. The branch may move while we are at work.
+    fn resolve(&self) -> Result<String> {
+        let (id, revision) = (&self.repository.id, self.revision);
+        let hub = self.hub(&self.incomplete())?;
+        for name in [CONFIG, ADAPTER_CONFIG] {
+            if let Some(commit) = hub.resolve(&self.repository, revision, name)? {
+                return Ok(commit);
+            }
+        }
+        Err(Error::data(format!(
+            "{id} is no folder, and Hugging Face has no {CONFIG} for it at revision {revision}. \
+             Check the spelling of both"
+        )))
+    }
+
+    /// Downloads an entry again if it is wrong.
+    fn repair(&self, name: &str) -> Result<()> {
+        let entry = self.folder().join(name);
+        let is_small = entry.metadata().is_ok_and(|file| file.len() <= LARGEST_ALWAYS_HASHED);
+        let may_be_wrong = match Hash::of_entry(&entry) {
+            Some(hash) if is_small => !hash.is_that_of(&entry, &Silent)?,
+            _ if self.trust == Trust::LargeFiles => false,
+            Some(hash) => !hash.is_that_of(&entry, self.progress)?,
+            // Only the server knows its hash.
+            None => self.probe(name) == Some(true),
+        };
+        if !may_be_wrong {
+            return Ok(());
+        }
+        let damage = format!("{} is damaged: it does not have its hash", entry.display());
+        if !self.hub(&damage)?.download(&self.repository, &self.commit, name)? {
+            return Err(Error::data(format!("{damage}, and the server no longer has the file")));
+        }
+        Ok(())
+    }
+
+    /// Whether the server has the file, if it can be asked and answers at once.
+    fn probe(&self, name: &str) -> Option<bool> {
+        if self.is_unreachable.get() {
+            return None;
+        }
+        let hub = self.hub("").ok();
+        let answer = hub.and_then(|hub| hub.probe(&self.repository, &self.commit, name));
+        self.is_unreachable.set(answer.is_none());
+        answer
+    }
+
+    fn incomplete(&self) -> String {
+        let Repository { id, cache, .. } = &self.repository;
+        format!(
+            "{id} is no folder, its revision {} is not whole in the Hugging Face cache at {}",
+            self.revision,
+            cache.display()
+        )
+    }
+
+    /// `need` says why the network is wanted, in case it is forbidden.
+    fn hub(&self, need: &str) -> Result<&Hub<'a>> {
+        if let Some(hub) = self.hub.get() {
+            return Ok(hub);
+        }
+        if let Some(obstacle) = obstacle() {
+            return Err(Error::data(format!(
+                "{need}, and {obstacle}. Fetch it where there is a network, with `infer prepare` \
+                 or `infer validate`"
+            )));
+        }
+        let hub = Hub::from_environment(self.progress)?;
+        Ok(self.hub.get_or_init(|| hub))
+    }
+}
+
+/// What rules out a download, if anything does.
+fn obstacle() -> Option<String> {
+    if cfg!(not(feature = "hub")) {
+        return Some("this program was built without its `hub` feature".into());
+    }
+    let switch = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| is_on(name))?;
+    Some(format!("{switch} forbids a download"))
+}
+
+/// Reads a switch as Python's client does.
+pub(super) fn is_on(variable: &str) -> bool {
+    let value = env::var(variable).unwrap_or_default().to_ascii_lowercase();
+    matches!(&*value, "1" | "on" | "yes" | "true")
+}
