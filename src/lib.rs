@@ -8,6 +8,7 @@ pub mod cli;
 mod collate;
 mod config;
 mod doctor;
+mod engine;
 mod error;
 mod export;
 mod fasta;

@@ -12,6 +12,7 @@ pub(crate) use format::checksum::Checksums;
 pub(crate) use format::header::{Counts, Header, LAYOUT_VERSION, Provenance};
 pub(crate) use format::identity::Identity;
 pub(crate) use format::layout::{Column, Compression, RESIDUE_CHUNK_ROWS, Shape, Signal, Storage};
+pub(crate) use format::vectors::ChunkBuffer;
 pub use read::reader::Archive;
 pub(crate) use read::reader::Cursor;
 pub(crate) use read::store::{Store, partial_path};

@@ -6,17 +6,26 @@
 mod batch;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+pub(crate) mod halves;
 pub(crate) mod reference;
+mod source;
+
+use std::ops::Range;
 
 use candle_core::Tensor;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use batch::{Batch, Output, Pooling, Span};
+pub(crate) use source::{Affine, LinearSource, Stacked, floats};
 
 use crate::Result;
 
 /// How many batches may be submitted and not yet waited for.
 pub(crate) const IN_FLIGHT: usize = 2;
+
+/// What a batch's results may take under the default token budget, where many layers or all rows
+/// are returned. Several batches are held at once, and on a GPU in pinned memory.
+pub(crate) const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
 /// The type of the operands of matrix products. Sums, norms, softmax and the stream are f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,14 +83,6 @@ pub(crate) enum Role {
     Down { scale: f32 },
 }
 
-/// The parameters of a linear (`[outputs, inputs]`) or a LayerNorm (`[width]`), in host memory,
-/// as f32, f16 or bf16.
-#[derive(Clone, Debug)]
-pub(crate) struct Affine {
-    pub(crate) weight: Tensor,
-    pub(crate) bias: Option<Tensor>,
-}
-
 /// What a workspace is made for.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
@@ -117,11 +118,23 @@ impl Capacity {
         let spans = tokens.div_ceil(SHORT_SPAN);
         Self { tokens, spans, span_tokens }
     }
+
+    /// Half as many tokens, unless one span is all that there is room for.
+    pub(crate) fn halved(self) -> Option<Self> {
+        (self.tokens > self.span_tokens).then(|| Self::new(self.tokens / 2, self.span_tokens))
+    }
 }
 
 impl Layout {
     pub(crate) fn head_size(&self) -> usize {
         self.width / self.heads
+    }
+
+    /// The size of the largest [`Output`].
+    pub(crate) fn output_bytes(&self) -> usize {
+        let Capacity { tokens, spans, .. } = self.capacity;
+        let vectors = self.pooling.len() * spans + usize::from(self.rows) * tokens;
+        self.taps * vectors * self.width * size_of::<f32>()
     }
 
     /// Cosines and sines, each `[span_tokens, head_size / 2]`. The angle is rounded to f32 first,
@@ -147,7 +160,7 @@ pub(crate) trait Backend {
     /// Takes a look-up table, `[rows, width]`.
     fn load_table(&self, table: &Tensor) -> Result<Self::Table>;
     fn load_norm(&self, parameters: &Affine, epsilon: f32) -> Result<Self::Norm>;
-    fn load_linear(&self, parameters: &Affine, role: Role) -> Result<Self::Linear>;
+    fn load_linear(&self, source: &dyn LinearSource, role: Role) -> Result<Self::Linear>;
     fn workspace(&self, layout: &Layout) -> Result<Self::Workspace>;
 
     /// Starts a batch, which is not empty and fits the workspace's capacity.
@@ -189,6 +202,19 @@ pub(crate) trait Backend {
 
 /// Access to a workspace in the middle of a batch, to compare one back end with another.
 pub(crate) trait Probe: Backend {
-    fn read(&self, space: &mut Self::Workspace, buffer: Buffer) -> Result<Vec<f32>>;
-    fn write(&self, space: &mut Self::Workspace, buffer: Buffer, values: &[f32]) -> Result<()>;
+    /// These rows of the batch, `[rows, columns]`.
+    fn read(
+        &self,
+        space: &mut Self::Workspace,
+        buffer: Buffer,
+        rows: Range<usize>,
+    ) -> Result<Vec<f32>>;
+
+    fn write(
+        &self,
+        space: &mut Self::Workspace,
+        buffer: Buffer,
+        rows: Range<usize>,
+        values: &[f32],
+    ) -> Result<()>;
 }

@@ -1,10 +1,13 @@
 //! Plain candle in f32: short, slow, and the yardstick for the other back ends.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use candle_core::{D, DType, Device, Module, Tensor};
 
-use super::{Activation, Affine, Backend, Batch, Buffer, Layout, Output, Pooling, Probe, Role};
+use super::{
+    Activation, Affine, Backend, Batch, Buffer, Layout, LinearSource, Output, Pooling, Probe, Role,
+    floats,
+};
 use crate::{Error, Result, error::TensorResult};
 
 type Candle<T> = candle_core::Result<T>;
@@ -154,9 +157,13 @@ impl Backend for Reference {
         Ok(Norm { parameters: widen(parameters)?, epsilon })
     }
 
-    fn load_linear(&self, parameters: &Affine, role: Role) -> Result<Self::Linear> {
-        let Affine { weight, bias } = widen(parameters)?;
-        Ok((candle_nn::Linear::new(weight, bias), role))
+    fn load_linear(&self, source: &dyn LinearSource, role: Role) -> Result<Self::Linear> {
+        let [outputs, inputs] = source.shape();
+        let mut weight = vec![0.0; outputs * inputs];
+        source.read_rows(0, &mut weight)?;
+        let weight = Tensor::from_vec(weight, (outputs, inputs), &Device::Cpu).or_data_error()?;
+        let bias = Tensor::new(source.bias()?, &Device::Cpu).or_data_error()?;
+        Ok((candle_nn::Linear::new(weight, Some(bias)), role))
     }
 
     fn workspace(&self, layout: &Layout) -> Result<Workspace> {
@@ -228,13 +235,24 @@ impl Backend for Reference {
 }
 
 impl Probe for Reference {
-    fn read(&self, space: &mut Workspace, buffer: Buffer) -> Result<Vec<f32>> {
-        space.get(buffer).flatten_all().and_then(|flat| flat.to_vec1()).or_data_error()
+    fn read(&self, space: &mut Workspace, buffer: Buffer, rows: Range<usize>) -> Result<Vec<f32>> {
+        floats(&space.get(buffer).narrow(0, rows.start, rows.len()).or_data_error()?)
     }
 
-    fn write(&self, space: &mut Workspace, buffer: Buffer, values: &[f32]) -> Result<()> {
-        let tokens = space.batch.tokens.len();
-        let shape = (tokens, values.len() / tokens);
-        space.set(buffer, Tensor::from_slice(values, shape, &Device::Cpu))
+    fn write(
+        &self,
+        space: &mut Workspace,
+        buffer: Buffer,
+        rows: Range<usize>,
+        values: &[f32],
+    ) -> Result<()> {
+        let columns = values.len() / rows.len();
+        let part = Tensor::from_slice(values, (rows.len(), columns), &Device::Cpu);
+        if rows.len() == space.batch.tokens.len() {
+            return space.set(buffer, part);
+        }
+        let whole =
+            part.and_then(|part| space.get(buffer).slice_assign(&[rows, 0..columns], &part));
+        space.set(buffer, whole)
     }
 }

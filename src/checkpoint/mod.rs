@@ -11,6 +11,7 @@ mod findings;
 mod names;
 mod plan;
 mod report;
+mod rows;
 mod scan;
 mod schematic;
 mod source;
@@ -23,7 +24,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Error, Result,
-    backend::Affine,
+    backend::{Affine, LinearSource},
     config::ModelSettings,
     model::{Architecture, Module, Weights},
     progress::Progress,
@@ -82,6 +83,18 @@ impl Weights for Checkpoint {
         let (weight, bias) = self.plan.modules.get(&module).ok_or_else(absent)?;
         let read = |name: &String| self.container.tensor(&self.container.tensors[name]);
         Ok(Affine { weight: read(weight)?, bias: bias.as_ref().map(read).transpose()? })
+    }
+
+    fn linear(&self, module: Module) -> Result<Box<dyn LinearSource + '_>> {
+        let container = &self.container;
+        match self.plan.modules.get(&module) {
+            Some((weight, bias)) if !container.tensors[weight].by_columns => {
+                let bias = bias.as_ref().map(|bias| &container.tensors[bias]);
+                let weight = &container.tensors[weight];
+                Ok(Box::new(rows::StoredLinear { container, weight, bias }))
+            }
+            _ => Ok(Box::new(self.module(module)?)),
+        }
     }
 
     fn rotary_frequencies(&self) -> Result<Option<Vec<f32>>> {

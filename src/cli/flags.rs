@@ -82,6 +82,12 @@ pub(super) struct JobFlags {
     /// auto or f32; on a GPU also f16 or bf16 [default: auto]
     #[arg(long, value_name = "TYPE", help_heading = "Run")]
     precision: Option<OsString>,
+    /// The attention kernel on a GPU: auto, flash or plain [default: auto]
+    #[arg(long, value_name = "KERNEL", help_heading = "Run")]
+    attention: Option<OsString>,
+    /// What adds to the residual stream on a GPU: auto, linear or norm [default: auto]
+    #[arg(long, value_name = "STEP", help_heading = "Run")]
+    residual: Option<OsString>,
     /// The most tokens in a batch [default: auto]
     #[arg(long, value_name = "N", help_heading = "Run")]
     batch_tokens: Option<OsString>,
@@ -130,6 +136,8 @@ impl JobFlags {
             (Key::ChunkRows, self.chunk_rows.as_slice()),
             (Key::Device, self.device.as_slice()),
             (Key::Precision, self.precision.as_slice()),
+            (Key::Attention, self.attention.as_slice()),
+            (Key::Residual, self.residual.as_slice()),
             (Key::BatchTokens, self.batch_tokens.as_slice()),
             (Key::Threads, self.threads.as_slice()),
         ];
@@ -158,7 +166,7 @@ mod tests {
         model = { source = "org/name", revision = "v1", schematic = "/m.txt" }
         input = { fasta = ["/a.fa", "/b.fa"], max_residues = 80, long = "window", window_overlap = 7, gaps = "keep", on_invalid = "skip", allow_nucleotides = true }
         output = { path = "/o.zspy", layers = [-2, 3, 4], pooling = ["cls", "max"], per_residue = true, dtype = "f16", compression = "lz4", chunk_rows = 8 }
-        run = { device = "cuda:1", precision = "bf16", batch_tokens = 512, threads = 3 }"#;
+        run = { device = "cuda:1", precision = "bf16", attention = "flash", residual = "norm", batch_tokens = 512, threads = 3 }"#;
 
     fn settings(flags: &str) -> Settings {
         let words = ["infer"].into_iter().chain(flags.split_whitespace());
@@ -171,7 +179,8 @@ mod tests {
             --max-residues 80 --long skip --long WINDOW --window-overlap 7 --gaps keep \
             --on-invalid skip --allow-nucleotides --output /o.zspy/ --layers -2,3 --layers=4 \
             --pooling max,cls --per-residue --dtype f16 --compression lz4 --chunk-rows 8 \
-            --device cuda:1 --precision bf16 --batch-tokens 512 --threads 3";
+            --device cuda:1 --precision bf16 --attention flash --residual norm \
+            --batch-tokens 512 --threads 3";
         assert_eq!(settings(flags), Settings::from_toml(FILE, "".as_ref()).unwrap());
     }
 
@@ -184,7 +193,8 @@ mod tests {
             "--config {} {required} --revision= --schematic= --max-residues 400 --long truncate \
              --window-overlap auto --gaps error --on-invalid error --allow-nucleotides=false \
              --layers=-1 --pooling mean --per-residue=false --dtype f32 --compression zstd \
-             --chunk-rows auto --device auto --precision auto --batch-tokens auto --threads auto",
+             --chunk-rows auto --device auto --precision auto --attention auto --residual auto \
+             --batch-tokens auto --threads auto",
             file.path().display()
         );
         assert_eq!(settings(&flags), settings(required));

@@ -146,6 +146,7 @@ fn work_lines(summary: &Summary) -> Vec<String> {
             summary.precision.as_deref().unwrap_or_default(),
         ));
     }
+    lines.extend(summary.slowdowns());
     if summary.repeats > 0 {
         lines.push(format!("Repeated sequences, computed once: {}.", HumanCount(summary.repeats)));
     }

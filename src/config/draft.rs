@@ -46,12 +46,14 @@ pub(crate) enum Key {
     ChunkRows,
     Device,
     Precision,
+    Attention,
+    Residual,
     BatchTokens,
     Threads,
 }
 
 /// Every key, with its name in the file and its flag.
-pub(super) const KEYS: [(Key, &str, &str); 22] = [
+pub(super) const KEYS: [(Key, &str, &str); 24] = [
     (Key::Source, "model.source", "--model"),
     (Key::Revision, "model.revision", "--revision"),
     (Key::Sha256, "model.sha256", "--sha256"),
@@ -72,6 +74,8 @@ pub(super) const KEYS: [(Key, &str, &str); 22] = [
     (Key::ChunkRows, "output.chunk_rows", "--chunk-rows"),
     (Key::Device, "run.device", "--device"),
     (Key::Precision, "run.precision", "--precision"),
+    (Key::Attention, "run.attention", "--attention"),
+    (Key::Residual, "run.residual", "--residual"),
     (Key::BatchTokens, "run.batch_tokens", "--batch-tokens"),
     (Key::Threads, "run.threads", "--threads"),
 ];
@@ -166,6 +170,8 @@ impl Draft {
             Key::ChunkRows => output.chunk_rows = number_or_auto(text()?, 1..=MAX_CHUNK_ROWS)?,
             Key::Device => run.device = values::device(text()?)?,
             Key::Precision => run.precision = choice(text()?)?,
+            Key::Attention => run.method.attention = choice(text()?)?,
+            Key::Residual => run.method.residual = choice(text()?)?,
             Key::BatchTokens => run.batch_tokens = number_or_auto(text()?, 1..=MAX_BATCH_TOKENS)?,
             Key::Threads => run.threads = number_or_auto(text()?, 1..=MAX_THREADS)?,
         }

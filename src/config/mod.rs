@@ -9,7 +9,8 @@ mod settings;
 mod tests;
 pub(crate) mod values;
 
+pub(crate) use crate::engine::Device;
 pub(crate) use draft::{DEFAULT_MAX_RESIDUES, Draft, Key};
 pub(crate) use settings::{
-    Device, Input, Long, ModelSettings, OutputSettings, RunSettings, Settings, Shard,
+    Input, Long, ModelSettings, OutputSettings, RunSettings, Settings, Shard,
 };

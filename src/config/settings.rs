@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     archive::{Compression, Storage},
     backend::{Pooling, Precision},
+    engine::{Device, Wanted},
     fasta,
 };
 
@@ -71,6 +72,8 @@ pub(crate) struct RunSettings {
     pub(crate) device: Device,
     /// `None` is `auto`.
     pub(crate) precision: Option<Precision>,
+    #[serde(flatten)]
+    pub(crate) method: Wanted,
     /// At least 1.
     pub(crate) batch_tokens: Option<usize>,
     /// At least 1.
@@ -79,16 +82,6 @@ pub(crate) struct RunSettings {
     pub(crate) shard: Option<Shard>,
     #[serde(skip)]
     pub(crate) overwrite: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Device {
-    #[default]
-    Auto,
-    Cpu,
-    /// These cards, without repeats, or every visible one if the list is empty.
-    Cuda(Vec<usize>),
 }
 
 /// Share `index`, from 0, of `count`.

@@ -71,6 +71,8 @@ fn every_key_is_read_in_any_letter_case() {
         [run]
         device = "CUDA:2, 0"
         precision = "BF16"
+        attention = "Plain"
+        residual = "NORM"
         batch_tokens = 512
         threads = 3"#,
         "AB".repeat(32)
@@ -88,7 +90,10 @@ fn every_key_is_read_in_any_letter_case() {
             "path": "/jobs/out/o.zspy", "layers": [3, -2], "pooling": ["mean", "cls", "max"],
             "per_residue": true, "dtype": "f16", "compression": "lz4", "chunk_rows": 8,
         },
-        "run": {"device": {"cuda": [2, 0]}, "precision": "bf16", "batch_tokens": 512, "threads": 3},
+        "run": {
+            "device": {"cuda": [2, 0]}, "precision": "bf16", "attention": "plain",
+            "residual": "norm", "batch_tokens": 512, "threads": 3,
+        },
     });
     assert_eq!(json!(parse(&text).unwrap()), expected);
 }

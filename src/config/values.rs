@@ -9,7 +9,10 @@ use std::{
 use super::{Device, Long, Shard};
 use crate::{
     archive::{Compression, Storage},
-    backend::{Pooling, Precision},
+    backend::{
+        Pooling, Precision,
+        cuda::{Attention, Residual},
+    },
     fasta::{self, Gaps, OnInvalid},
 };
 
@@ -64,6 +67,16 @@ impl Choice for Option<Precision> {
         ("f16", Some(Precision::F16)),
         ("bf16", Some(Precision::Bf16)),
     ];
+}
+
+impl Choice for Option<Attention> {
+    const CHOICES: &[(&str, Self)] =
+        &[("auto", None), ("flash", Some(Attention::Flash)), ("plain", Some(Attention::Plain))];
+}
+
+impl Choice for Option<Residual> {
+    const CHOICES: &[(&str, Self)] =
+        &[("auto", None), ("linear", Some(Residual::InLinear)), ("norm", Some(Residual::InNorm))];
 }
 
 pub(crate) fn choice<T: Choice>(text: &str) -> Parsed<T> {

@@ -1,5 +1,7 @@
 //! One operation with its input, to be run on a back end and on the reference.
 
+use std::ops::Range;
+
 use candle_core::Tensor;
 use half::{bf16, f16};
 
@@ -9,8 +11,8 @@ use crate::{
         Activation, Affine, Batch, Buffer, Capacity, Layout, Output, Precision, Probe, Role,
         reference::Reference,
     },
+    engine::relative_error,
     error::TensorResult,
-    model::comparison::relative_error,
 };
 
 pub(super) const EPSILON: f32 = 1e-5;
@@ -78,6 +80,10 @@ impl Case {
         self
     }
 
+    fn rows(&self) -> Range<usize> {
+        0..self.batch.tokens.len()
+    }
+
     fn columns(&self, buffer: Buffer) -> usize {
         match buffer {
             Buffer::Stream | Buffer::Normed | Buffer::Context => self.layout.width,
@@ -119,7 +125,7 @@ impl Case {
         let mut space = backend.workspace(&self.layout)?;
         backend.begin(&mut space, &self.batch)?;
         for (buffer, values) in &self.inputs {
-            backend.write(&mut space, *buffer, values)?;
+            backend.write(&mut space, *buffer, self.rows(), values)?;
         }
         Ok(space)
     }
@@ -129,7 +135,9 @@ impl Case {
         let space = &mut self.prepare(backend)?;
         let norm = |parameters| backend.load_norm(parameters, EPSILON);
         // Each arm reads its result while its parameters are still loaded.
-        let read = |space: &mut _, buffer| Ok((backend.read(space, buffer)?, self.columns(buffer)));
+        let read = |space: &mut _, buffer| {
+            Ok((backend.read(space, buffer, self.rows())?, self.columns(buffer)))
+        };
         match &self.operation {
             Operation::Embed { tokens, positions } => {
                 let tokens = backend.load_table(tokens)?;
@@ -180,9 +188,9 @@ impl Case {
         for tap in 0..self.layout.taps {
             backend.collect(space, tap)?;
             // Each tap gets values of its own, so that two cannot be swapped unseen.
-            let mut stream = backend.read(space, Buffer::Stream)?;
+            let mut stream = backend.read(space, Buffer::Stream, self.rows())?;
             stream.reverse();
-            backend.write(space, Buffer::Stream, &stream)?;
+            backend.write(space, Buffer::Stream, self.rows(), &stream)?;
         }
         let mut output = Output::default();
         backend.submit(space)?;

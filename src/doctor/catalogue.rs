@@ -6,7 +6,7 @@ use crate::{
     backend::{
         Activation::{self, Gelu, SwiGlu},
         Buffer, Pooling, Role,
-        cuda::FLASH_HEAD_SIZES,
+        cuda::Matmul,
     },
 };
 
@@ -34,6 +34,7 @@ pub(super) enum Choice {
     None,
     Attention,
     Residual,
+    Bias(Matmul),
 }
 
 type Make = Box<dyn Fn(&mut Random) -> Result<Case>>;
@@ -69,6 +70,13 @@ pub(super) fn entries(quick: bool) -> Vec<Entry> {
     ] {
         let name = format!("linear {name}, {tokens} tokens, feed-forward {hidden}");
         all.push(linear(name, role, [64, 16, hidden, tokens], true));
+    }
+    for (name, role, matmul, sizes) in [
+        ("up", Role::Up(Gelu), Matmul::Up, [64, 16, 1032, 3]),
+        ("down", Role::Down { scale: 0.75 }, Matmul::Down, [1032, 8, 64, 3]),
+    ] {
+        let entry = linear(format!("linear {name} with a bias of 1032"), role, sizes, true);
+        all.push(Entry { choice: Choice::Bias(matmul), ..entry });
     }
     all.extend([32, 264].map(branch_and_norm));
     all.extend([16, 24, 32, 40, 64, 128].map(|size| attention(size, true, false)));
@@ -168,9 +176,7 @@ fn attention(head_size: usize, rotary: bool, norms: bool) -> Entry {
         (false, _) => ", no rotary",
         _ => "",
     };
-    let choice =
-        if FLASH_HEAD_SIZES.contains(&head_size) { Choice::Attention } else { Choice::None };
-    entry(format!("attention, head size {head_size}{variant}"), choice, move |random| {
+    entry(format!("attention, head size {head_size}{variant}"), Choice::Attention, move |random| {
         let width = 2 * head_size;
         let mut case = Case::new(width, head_size, 8, &SPAN_LENGTHS);
         case.layout.rotary = case.layout.rotary.filter(|_| rotary);

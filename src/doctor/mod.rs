@@ -13,13 +13,16 @@ use crate::{
     Error, Result,
     backend::{
         Precision, Probe, cpu,
-        cuda::{self, Attention, Card, CublasLt, Cuda, Found, Gpu, Residual},
+        cuda::{
+            self, Attention, Bias, Blas, Card, Cuda, Driver, Found, Gpu, Libraries, Method,
+            Residual, Way,
+        },
     },
-    config::Device,
+    engine::Device,
 };
 use case::{Case, Random};
 use catalogue::Choice;
-use timings::{Shape, Timing};
+use timings::{AlgorithmTiming, Bench, Finding, Shape, Timing};
 
 pub(crate) struct Options {
     pub(crate) device: Device,
@@ -42,6 +45,7 @@ pub(crate) struct Report {
     cards: Vec<Card>,
     checks: Vec<Check>,
     timings: Vec<Timing>,
+    algorithms: Vec<AlgorithmTiming>,
 }
 
 #[derive(Serialize)]
@@ -75,9 +79,9 @@ impl<'a> Doctor<'a> {
             }
             (Err(error), _) => return Err(error),
             (Ok(None), _) | (_, Device::Cpu) => self.examine_cpu()?,
-            (Ok(Some((cards, library))), _) => {
+            (Ok(Some((driver, cards))), _) => {
                 for card in &cards {
-                    self.examine_card(card, &Gpu::open(card, &library)?)?;
+                    self.examine_card(&driver, card)?;
                 }
             }
         }
@@ -101,7 +105,7 @@ impl<'a> Doctor<'a> {
         (self.tell)(&format!("CPU: {}, {instructions}, {threads} threads", std::env::consts::ARCH));
     }
 
-    fn find_cards(&mut self) -> Result<Option<(Vec<Card>, CublasLt)>> {
+    fn find_cards(&mut self) -> Result<Option<(Driver, Vec<Card>)>> {
         let (driver, indices) = match (cuda::find()?, &self.options.device) {
             (found, Device::Cuda(indices)) => (found.required()?, indices.as_slice()),
             (Found::Driver(driver), _) => (driver, [].as_slice()),
@@ -117,10 +121,30 @@ impl<'a> Doctor<'a> {
         }
         self.report.driver = Some(driver.version.to_string());
         self.report.cards = driver.cards.clone();
-        let library = CublasLt::find(&driver)?;
-        (self.tell)(&format!("cuBLASLt: {}, {}", library.version, library.path.display()));
-        self.report.cublaslt = Some(library.version.clone());
-        Ok(Some((driver.choose(indices)?, library)))
+        let cards = driver.choose(indices)?;
+        for card in &cards {
+            // Not started yet, so that even `--device cpu` can tell of it.
+            let (library, _) = Libraries::find(&driver, card)?;
+            if self.report.cublaslt.as_ref() != Some(&library.version) {
+                (self.tell)(&format!("cuBLASLt: {}, {}", library.version, library.path.display()));
+                self.report.cublaslt = Some(library.version);
+            }
+        }
+        Ok(Some((driver, cards)))
+    }
+
+    /// The first cuBLASLt that knows the GPU, as a job would take it.
+    fn open_blas(&mut self, driver: &Driver, gpu: &Gpu) -> Result<Arc<Blas>> {
+        let (mut library, mut others) = Libraries::find(driver, gpu.card())?;
+        loop {
+            let error = match Blas::open(gpu, &library) {
+                Ok(blas) => return Ok(blas),
+                Err(error) => error,
+            };
+            library = others.next().ok_or_else(|| error.clone())?;
+            (self.tell)(&format!("{error}. Trying {library}"));
+            self.report.cublaslt = Some(library.version.clone());
+        }
     }
 
     fn examine_cpu(&mut self) -> Result<()> {
@@ -135,34 +159,63 @@ impl<'a> Doctor<'a> {
         Ok(())
     }
 
-    fn examine_card(&mut self, card: &Card, gpu: &Arc<Gpu>) -> Result<()> {
+    fn examine_card(&mut self, driver: &Driver, card: &Card) -> Result<()> {
         let device = format!("cuda:{}", card.index);
-        if self.options.timings {
-            let shape = if self.options.quick { Shape::QUICK } else { Shape::FULL };
-            let precision = self.options.precision.unwrap_or(Precision::F16);
-            for timing in timings::measure(gpu, precision, shape)? {
-                (self.tell)(&format!("{device} {precision} {timing}"));
-                self.report.timings.push(timing);
-            }
-            return Ok(());
+        if let Some(precision) = self.options.precision.filter(|&it| !card.supports(it)) {
+            let capability = card.capability;
+            let message = format!("{card} has compute capability {capability}, and no {precision}");
+            return Err(Error::usage(message));
         }
-        for primitive in cuda::primitives::all() {
-            let fault = primitive.first_fault(gpu);
+        let gpu = Gpu::open(card)?;
+        let blas = self.open_blas(driver, &gpu)?;
+        let method = Method::new(Attention::Plain, Residual::InLinear);
+        let cuda = |precision| Cuda { gpu: gpu.clone(), blas: blas.clone(), precision, method };
+        if self.options.timings {
+            return self.time(&device, cuda(self.options.precision.unwrap_or(Precision::F16)));
+        }
+        for primitive in cuda::primitives::all(card) {
+            let fault = primitive.first_fault(&gpu);
             let outcome = fault.map(|fault| (fault.is_none(), fault.unwrap_or_default()));
-            self.record(&device, format!("primitive {}", primitive.name), outcome)?;
+            let recorded = self.record(&device, format!("primitive {}", primitive.name), outcome);
+            unless_lost(&gpu, recorded)?;
         }
         let all = [Precision::F32, Precision::F16, Precision::Bf16];
-        let precisions = self.options.precision.map_or(all.to_vec(), |one| vec![one]);
+        let mut precisions = self.options.precision.map_or(all.to_vec(), |one| vec![one]);
+        precisions.retain(|&precision| card.supports(precision));
         for entry in catalogue::entries(self.options.quick) {
             for &precision in &precisions {
                 let case = (entry.make)(&mut Random::new(precision))?;
-                for (variant, backend) in variants(gpu, precision, entry.choice) {
+                let usual = cuda(precision);
+                for (variant, method) in variants(&usual, &case, entry.choice) {
                     let name = format!("{}{variant}", entry.name);
-                    self.check(&device, &name, &case, &backend, precision)?;
+                    let backend = Cuda { method, ..usual.clone() };
+                    unless_lost(&gpu, self.check(&device, &name, &case, &backend, precision))?;
                 }
             }
         }
         Ok(())
+    }
+
+    fn time(&mut self, device: &str, mut cuda: Cuda) -> Result<()> {
+        let precision = cuda.precision;
+        if cuda::flash_obstacle(cuda.gpu.card(), precision, timings::HEAD_SIZE).is_none() {
+            cuda.method.attention = Attention::Flash;
+        }
+        let shape = if self.options.quick { Shape::QUICK } else { Shape::FULL };
+        let mut report = |finding| match finding {
+            Finding::Step(timing) => {
+                (self.tell)(&format!("{device} {precision} {timing}"));
+                self.report.timings.push(timing);
+            }
+            Finding::Algorithm(algorithm) => {
+                (self.tell)(&format!("{device} {precision} {}", algorithm.timing));
+                self.report.algorithms.push(algorithm);
+            }
+            Finding::Failure(name, error) => {
+                let _ = self.record(device, format!("{precision} timing of {name}"), Err(error));
+            }
+        };
+        Bench::new(cuda, shape, &mut report)?.run()
     }
 
     fn check(
@@ -181,7 +234,7 @@ impl<'a> Doctor<'a> {
         self.record(device, format!("{precision} {name}"), outcome)
     }
 
-    /// A wrong result leaves the device usable, and an error may not.
+    /// Passes an error on, since the device may be unusable after it.
     fn record(
         &mut self,
         device: &str,
@@ -198,16 +251,30 @@ impl<'a> Doctor<'a> {
     }
 }
 
-/// Each way in which a card can run a case, with what to add to the case's name.
-fn variants(gpu: &Arc<Gpu>, precision: Precision, choice: Choice) -> Vec<(String, Cuda)> {
-    let cuda = || Cuda::new(gpu, precision);
-    let plain = (", plain".into(), cuda().with_attention(Attention::Plain));
+/// An error that has been recorded ends the examination only if nothing else can run after it.
+fn unless_lost(gpu: &Gpu, recorded: Result<()>) -> Result<()> {
+    recorded.or_else(|error| if gpu.is_lost() { Err(error) } else { Ok(()) })
+}
+
+/// Each way in which a GPU can run a case, with what to add to the case's name.
+fn variants(cuda: &Cuda, case: &Case, choice: Choice) -> Vec<(String, Method)> {
+    let usual = cuda.method;
     match choice {
-        Choice::None => vec![(String::new(), cuda())],
-        Choice::Attention if precision == Precision::F32 => vec![plain],
-        Choice::Attention => vec![plain, (", flash".into(), cuda())],
+        Choice::None => vec![(String::new(), usual)],
+        Choice::Attention => {
+            let mut all = vec![(", plain".into(), usual.with_attention(Attention::Plain))];
+            let head_size = case.layout.head_size();
+            if cuda::flash_obstacle(cuda.gpu.card(), cuda.precision, head_size).is_none() {
+                all.push((", flash".into(), usual.with_attention(Attention::Flash)));
+            }
+            all
+        }
         Choice::Residual => [Residual::InLinear, Residual::InNorm]
-            .map(|residual| (format!(", {residual}"), cuda().with_residual(residual)))
+            .map(|residual| (format!(", {residual}"), usual.with_residual(residual)))
             .into(),
+        Choice::Bias(matmul) => {
+            let way = Way { bias: Bias::Separate, ..Way::default() };
+            vec![(", separate bias".into(), usual.with_way(matmul, way))]
+        }
     }
 }

@@ -1,6 +1,6 @@
-//! How long each step of a block takes on a card, with the work that it does.
+//! How long each step of a block takes on a GPU, and each of cuBLASLt's algorithms for it.
 
-use std::{sync::Arc, time::Instant};
+use std::{fmt, time::Instant};
 
 use serde::Serialize;
 
@@ -9,12 +9,19 @@ use crate::{
     Result,
     backend::{
         Activation, Backend, Buffer, Pooling, Precision, Role,
-        cuda::{Cuda, DEFAULT_TOKENS, Gpu, Residual},
+        cuda::{
+            Algorithm, Attention, Cuda, DEFAULT_TOKENS, Dimensions, Matmul, Method, Residual, Way,
+        },
     },
+    model::{Block, Step},
 };
+
+type Workspace = <Cuda as Backend>::Workspace;
 
 /// The midpoints of the deciles of the E. coli proteome, cut at 400, with BOS and EOS.
 const SPAN_LENGTHS: [usize; 10] = [63, 112, 160, 208, 251, 298, 342, 402, 402, 402];
+pub(super) const HEAD_SIZE: usize = 64;
+const RESIDUALS: [Residual; 2] = [Residual::InLinear, Residual::InNorm];
 
 /// The shape that is timed.
 #[derive(Clone, Copy)]
@@ -31,18 +38,18 @@ impl Shape {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Timing {
+pub(super) struct Timing {
     name: String,
     tokens: usize,
     seconds: f64,
-    /// The least that must cross the card's memory bus.
+    /// The least that must cross the GPU's memory bus.
     bytes: usize,
-    /// Of matrix products alone.
+    /// Of matrix multiplications alone.
     flop: usize,
 }
 
-impl std::fmt::Display for Timing {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Timing {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rate = |amount: usize, unit: f64| amount as f64 / self.seconds / unit;
         write!(
             formatter,
@@ -55,67 +62,232 @@ impl std::fmt::Display for Timing {
     }
 }
 
-/// Times each step alone, and then a whole block with each way of adding the residual.
-pub(super) fn measure(gpu: &Arc<Gpu>, precision: Precision, shape: Shape) -> Result<Vec<Timing>> {
-    let Shape { width, repeats, .. } = shape;
-    let lengths = SPAN_LENGTHS.into_iter().cycle().scan(0, |total, length| {
-        *total += length;
-        (*total <= shape.tokens).then_some(length)
-    });
-    let lengths: Vec<_> = lengths.collect();
-    let tokens: usize = lengths.iter().sum();
-    let random = &mut Random::new(precision);
-    let mut case =
-        Case::new(width, 64, 4 * width, &lengths).input(Buffer::Stream, random, 0.0, 1.0);
-    (case.layout.taps, case.layout.pooling) = (1, vec![Pooling::Mean]);
+/// One of cuBLASLt's algorithms for one matrix multiplication.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct AlgorithmTiming {
+    matmul: Matmul,
+    /// For a branch. With the residual in the norm, the time includes a kernel that adds it.
+    residual: Option<Residual>,
+    rank: usize,
+    #[serde(flatten)]
+    algorithm: Algorithm,
+    #[serde(flatten)]
+    pub(super) timing: Timing,
+}
 
-    let cuda = Cuda::new(gpu, precision);
-    let norm = cuda.load_norm(&random.norm(width, true)?, EPSILON)?;
-    let mut linear = |role| cuda.load_linear(&random.linear(&case.layout, role, true)?, role);
-    let (qkv, out) = (linear(Role::Qkv)?, linear(Role::AttentionOut { scale: 1.0 })?);
-    let (up, down) = (linear(Role::Up(Activation::Gelu))?, linear(Role::Down { scale: 1.0 })?);
+pub(super) enum Finding {
+    Step(Timing),
+    Algorithm(AlgorithmTiming),
+    /// What could not be timed, and why.
+    Failure(String, crate::Error),
+}
 
-    let mut timings = Vec::new();
-    // Traffic is counted in matrices of `[tokens, width]`, and products in weights of width².
-    let operand = if precision == Precision::F32 { 4 } else { 2 };
-    let traffic =
-        |floats: usize, operands: usize| tokens * width * (4 * floats + operand * operands);
-    let products = |weights: usize| 2 * tokens * weights * width * width;
-    let attention = 4 * width * lengths.iter().map(|length| length * length).sum::<usize>();
-    let mut time = |name: &str, bytes, flop, step: &mut dyn FnMut() -> Result<()>| {
-        step()?;
-        gpu.synchronize()?;
-        let start = Instant::now();
-        (0..repeats).try_for_each(|_| step())?;
-        gpu.synchronize()?;
-        let seconds = (start.elapsed() / repeats).as_secs_f64();
-        timings.push(Timing { name: name.into(), tokens, seconds, bytes, flop });
-        Result::Ok(())
-    };
+/// The work of a step: its traffic, in matrices of `[tokens, width]`, and its FLOP.
+#[derive(Clone, Copy)]
+struct Cost {
+    floats: usize,
+    operands: usize,
+    flop: usize,
+}
 
-    let space = &mut case.prepare(&cuda)?;
-    time("norm", traffic(1, 1), 0, &mut || cuda.norm(space, &norm))?;
-    time("linear qkv", traffic(0, 4), products(3), &mut || space.multiply(&qkv))?;
-    time("attention", traffic(0, 4), attention, &mut || cuda.attention(space, None))?;
-    time("linear up", traffic(0, 5), products(4), &mut || space.multiply(&up))?;
-    time("linear down", traffic(2, 4), products(4), &mut || space.multiply(&down))?;
-    time("linear attention out", traffic(2, 1), products(1), &mut || space.multiply(&out))?;
-    time("GELU", traffic(0, 8), 0, &mut || space.activate())?;
-    time("pool", traffic(1, 0), 0, &mut || cuda.collect(space, 0))?;
+/// A block with random weights, and a batch for it.
+pub(super) struct Bench<'a> {
+    cuda: Cuda,
+    case: Case,
+    block: Block<Cuda>,
+    repeats: u32,
+    report: &'a mut dyn FnMut(Finding),
+}
 
-    for residual in [Residual::InLinear, Residual::InNorm] {
-        let cuda = Cuda::new(gpu, precision).with_residual(residual);
-        let space = &mut case.prepare(&cuda)?;
-        let name = format!("block, {}", space.residual());
-        time(&name, traffic(6, 28), products(12) + attention, &mut || {
-            cuda.norm(space, &norm)?;
-            cuda.linear(space, &qkv)?;
-            cuda.attention(space, None)?;
-            cuda.linear(space, &out)?;
-            cuda.norm(space, &norm)?;
-            cuda.linear(space, &up)?;
-            cuda.linear(space, &down)
-        })?;
+impl<'a> Bench<'a> {
+    pub(super) fn new(
+        cuda: Cuda,
+        shape: Shape,
+        report: &'a mut dyn FnMut(Finding),
+    ) -> Result<Self> {
+        let Shape { width, repeats, .. } = shape;
+        let lengths = SPAN_LENGTHS.into_iter().cycle().scan(0, |total, length| {
+            *total += length;
+            (*total <= shape.tokens).then_some(length)
+        });
+        let random = &mut Random::new(cuda.precision);
+        let case = Case::new(width, HEAD_SIZE, 4 * width, &lengths.collect::<Vec<_>>());
+        let mut case = case.input(Buffer::Stream, random, 0.0, 1.0);
+        case.layout.taps = 1;
+        case.layout.pooling = vec![Pooling::Mean];
+
+        let norm = random.norm(width, true)?;
+        let mut linear = |role| cuda.load_linear(&random.linear(&case.layout, role, true)?, role);
+        let block = Block {
+            attention_norm: cuda.load_norm(&norm, EPSILON)?,
+            qkv: linear(Role::Qkv)?,
+            query_key_norms: None,
+            attention_out: linear(Role::AttentionOut { scale: 1.0 })?,
+            feed_forward_norm: cuda.load_norm(&norm, EPSILON)?,
+            up: linear(Role::Up(Activation::Gelu))?,
+            down: linear(Role::Down { scale: 1.0 })?,
+        };
+        Ok(Self { cuda, case, block, repeats, report })
     }
-    Ok(timings)
+
+    /// Times each step alone, a whole block with each way of adding the residual, and then each
+    /// algorithm. Whatever fails is reported and left out, unless the GPU is lost by it.
+    pub(super) fn run(mut self) -> Result<()> {
+        let space = &mut self.case.prepare(&self.cuda)?;
+        let cost = |floats, operands| Cost { floats, operands, flop: 0 };
+        self.step("norm", cost(1, 1), space, |it, space| it.run_step(Step::AttentionNorm, space))?;
+        self.linear(Matmul::Qkv, space)?;
+        let attention = Cost { flop: self.attention_flop(), ..cost(0, 4) };
+        let attend = |it: &Self, space: &mut _| it.run_step(Step::Attention, space);
+        let is_working = self.step("attention", attention, space, attend)?;
+        if self.cuda.method.attention == Attention::Flash {
+            let flash = self.cuda.method;
+            self.switch(space, flash.with_attention(Attention::Plain))?;
+            self.step("plain attention", attention, space, attend)?;
+            if is_working {
+                self.switch(space, flash)?;
+            }
+        }
+        for matmul in [Matmul::Up, Matmul::Down, Matmul::AttentionOut] {
+            self.linear(matmul, space)?;
+        }
+        self.step("GELU", cost(0, 8), space, |_, space| space.activate())?;
+        self.step("pool", cost(1, 0), space, |it, space| it.cuda.collect(space, 0))?;
+
+        let linears: usize = Matmul::ALL.map(|matmul| self.cost(matmul).flop).iter().sum();
+        let block = Cost { flop: linears + attention.flop, ..cost(6, 28) };
+        for residual in RESIDUALS {
+            self.switch(space, self.cuda.method.with_residual(residual))?;
+            let name = format!("block, {residual}");
+            self.step(&name, block, space, |it, space| it.block.forward(&it.cuda, space))?;
+        }
+        for matmul in Matmul::ALL {
+            let residuals = if matmul.is_branch() { &RESIDUALS[..] } else { &RESIDUALS[..1] };
+            for &residual in residuals {
+                self.algorithms(matmul, residual, space)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The buffers keep their values: the speed of tensor cores depends on them.
+    fn switch(&mut self, space: &mut Workspace, method: Method) -> Result<()> {
+        self.cuda.method = method;
+        space.switch_to(&self.cuda)?;
+        self.cuda.begin(space, &self.case.batch)
+    }
+
+    fn algorithms(
+        &mut self,
+        matmul: Matmul,
+        residual: Residual,
+        space: &mut Workspace,
+    ) -> Result<()> {
+        let method = Method::new(self.cuda.method.attention, residual);
+        self.switch(space, method)?;
+        let residual = matmul.is_branch().then_some(residual);
+        let path = residual.map(|residual| format!(", {residual}")).unwrap_or_default();
+        let name = format!("{}{path}", name_of(matmul));
+        let algorithms = self.cuda.algorithms(&Dimensions::of_block(&self.case.layout), matmul);
+        let algorithms = self.survive(&name, algorithms)?.unwrap_or_default();
+        for (rank, algorithm) in algorithms.into_iter().enumerate() {
+            self.switch(space, method.with_way(matmul, Way { rank, ..Way::default() }))?;
+            let name = format!("{name}, algorithm {rank}");
+            let multiply = |it: &Self, space: &mut _| it.multiply(matmul, space);
+            if let Some(timing) = self.time(&name, self.cost(matmul), space, multiply)? {
+                let timing = AlgorithmTiming { matmul, residual, rank, algorithm, timing };
+                (self.report)(Finding::Algorithm(timing));
+            }
+        }
+        Ok(())
+    }
+
+    fn linear(&mut self, matmul: Matmul, space: &mut Workspace) -> Result<bool> {
+        self.step(name_of(matmul), self.cost(matmul), space, |it, space| it.multiply(matmul, space))
+    }
+
+    /// Returns whether it ran.
+    fn step(
+        &mut self,
+        name: &str,
+        cost: Cost,
+        space: &mut Workspace,
+        run: impl Fn(&Self, &mut Workspace) -> Result<()>,
+    ) -> Result<bool> {
+        let timing = self.time(name, cost, space, run)?;
+        Ok(timing.map(|timing| (self.report)(Finding::Step(timing))).is_some())
+    }
+
+    fn time(
+        &mut self,
+        name: &str,
+        cost: Cost,
+        space: &mut Workspace,
+        run: impl Fn(&Self, &mut Workspace) -> Result<()>,
+    ) -> Result<Option<Timing>> {
+        let mut repeat = |times: u32| {
+            let start = Instant::now();
+            (0..times).try_for_each(|_| run(self, space))?;
+            self.cuda.gpu.synchronize().map(|()| (start.elapsed() / times).as_secs_f64())
+        };
+        // The first run compiles and plans.
+        let seconds = repeat(1).and_then(|_| repeat(self.repeats));
+        let tokens = self.case.batch.tokens.len();
+        let operand_bytes = if self.cuda.precision == Precision::F32 { 4 } else { 2 };
+        let column_bytes = 4 * cost.floats + operand_bytes * cost.operands;
+        let bytes = tokens * self.case.layout.width * column_bytes;
+        let timing =
+            |seconds| Timing { name: name.into(), tokens, seconds, bytes, flop: cost.flop };
+        Ok(self.survive(name, seconds)?.map(timing))
+    }
+
+    fn survive<T>(&mut self, name: &str, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Ok(value) => Ok(Some(value)),
+            Err(error) => {
+                (self.report)(Finding::Failure(name.into(), error.clone()));
+                if self.cuda.gpu.is_lost() { Err(error.context(name)) } else { Ok(None) }
+            }
+        }
+    }
+
+    fn run_step(&self, step: Step, space: &mut Workspace) -> Result<()> {
+        self.block.run(step, &self.cuda, space)
+    }
+
+    /// A linear without its activation.
+    fn multiply(&self, matmul: Matmul, space: &mut Workspace) -> Result<()> {
+        space.multiply(match matmul {
+            Matmul::Qkv => &self.block.qkv,
+            Matmul::AttentionOut => &self.block.attention_out,
+            Matmul::Up => &self.block.up,
+            Matmul::Down => &self.block.down,
+        })
+    }
+
+    fn cost(&self, matmul: Matmul) -> Cost {
+        // The weights are counted in matrices of `[width, width]`.
+        let (floats, operands, weights) = match matmul {
+            Matmul::Qkv => (0, 4, 3),
+            Matmul::AttentionOut => (2, 1, 1),
+            Matmul::Up => (0, 5, 4),
+            Matmul::Down => (2, 4, 4),
+        };
+        let flop = 2 * self.case.batch.tokens.len() * weights * self.case.layout.width.pow(2);
+        Cost { floats, operands, flop }
+    }
+
+    fn attention_flop(&self) -> usize {
+        let pairs: usize = self.case.batch.spans.iter().map(|span| span.rows.len().pow(2)).sum();
+        4 * self.case.layout.width * pairs
+    }
+}
+
+fn name_of(matmul: Matmul) -> &'static str {
+    match matmul {
+        Matmul::Qkv => "linear qkv",
+        Matmul::AttentionOut => "linear attention out",
+        Matmul::Up => "linear up",
+        Matmul::Down => "linear down",
+    }
 }

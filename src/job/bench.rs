@@ -7,6 +7,7 @@ use crate::{
     Result,
     archive::{LocalDisk, Partial},
     backend::{Batch, Capacity, Output},
+    checkpoint::Checkpoint,
     model::Engine,
     progress::Silent,
 };
@@ -48,7 +49,8 @@ impl Engine for Noise {
 /// Runs `job` from ingest to the finished archive. Returns the seconds that took, and the summary.
 pub fn without_model(job: &Job) -> Result<(f64, Summary)> {
     let context = Context { disk: &LocalDisk, progress: &Silent, stop: &AtomicBool::new(false) };
-    let plan = Plan::new(&job.0, context.progress)?;
+    let checkpoint = Checkpoint::open(&job.0.model, context.progress)?;
+    let plan = Plan::new(&job.0, checkpoint, context.progress)?;
     let start = std::time::Instant::now();
     let partial = Partial::new(context.disk, open::open(&plan, context)?);
     let shape = &partial.store.header.shape;

@@ -3,8 +3,6 @@
 mod assemble;
 #[cfg(feature = "bench")]
 pub mod bench;
-mod cards;
-pub(crate) mod devices;
 mod ingest;
 mod open;
 mod pipeline;
@@ -27,11 +25,11 @@ use crate::{
     Error, Result,
     archive::{self, Disk, LocalDisk, Outcome, Partial, Store},
     backend::{Precision, cpu},
+    checkpoint::Checkpoint,
     config::Settings,
-    model::Engine,
+    engine::{Devices, Load, Started},
     progress::{Progress, Silent},
 };
-use devices::{Devices, Load};
 use plan::Plan;
 
 /// A job, as the TOML file of `infer --config` describes it.
@@ -87,7 +85,8 @@ impl Context<'_> {
 
 /// Does all of a job that needs no device.
 pub(crate) fn prepare(settings: &Settings, context: Context) -> Result<Summary> {
-    let store = open::open(&Plan::new(settings, context.progress)?, context)?;
+    let checkpoint = Checkpoint::open(&settings.model, context.progress)?;
+    let store = open::open(&Plan::new(settings, checkpoint, context.progress)?, context)?;
     let summary = Summary::of(&store)?;
     warn_if_disk_is_short(&store, &summary, context.progress);
     Ok(summary)
@@ -95,14 +94,19 @@ pub(crate) fn prepare(settings: &Settings, context: Context) -> Result<Summary> 
 
 /// Computes this process's share of the blocks not yet done, and finishes the archive if it can.
 pub(crate) fn run(settings: &Settings, context: Context) -> Result<Summary> {
-    let devices = Devices::select(&settings.run, context.progress)?;
-    if let Some(precision) = settings.run.precision.filter(|&wanted| !devices.supports(wanted)) {
+    let (run, progress) = (&settings.run, context.progress);
+    let devices = Devices::select(&run.device, run.method, progress)?;
+    if let Some(precision) = run.precision
+        && let Some(obstacle) = devices.obstacle_to(precision)
+    {
         return Err(Error::usage(format!(
-            "the precision {precision} needs a GPU, and this job would run on the CPU: use \
-             --precision f32, or --device cuda"
+            "the precision {precision} {obstacle}: use --precision auto, or another --device"
         )));
     }
-    let plan = Plan::new(settings, context.progress)?;
+    let checkpoint = Checkpoint::open(&settings.model, progress)?;
+    let architecture = checkpoint.architecture.clone();
+    let check_weights = || Plan::new(settings, checkpoint, progress);
+    let plan = devices.warm_up_during(&architecture, run.precision, check_weights)?;
     let store = open::open(&plan, context)?;
     let mut summary = Summary::of(&store)?;
     summary.device = Some(devices.name());
@@ -124,8 +128,10 @@ pub(crate) fn run(settings: &Settings, context: Context) -> Result<Summary> {
     }
     let partial = Partial::new(context.disk, store);
     if !blocks.is_empty() {
-        let work = start(&plan, &devices, &partial, context)
-            .and_then(|engines| pipeline::run(&plan, &partial, &blocks, engines, context));
+        let work = start(&plan, &devices, &partial, context).and_then(|started| {
+            summary.fallbacks = started.fallbacks;
+            pipeline::run(&plan, &partial, &blocks, started.engines, context)
+        });
         match work {
             Ok(work) => summary.add(&work),
             Err(_) if partial.is_overtaken() => {}
@@ -164,12 +170,7 @@ fn conclude(partial: &Partial, mut summary: Summary) -> Result<Summary> {
 }
 
 /// Loads the model in the archive's precision, or in one that the archive then takes.
-fn start(
-    plan: &Plan,
-    devices: &Devices,
-    partial: &Partial,
-    context: Context,
-) -> Result<Vec<Box<dyn Engine>>> {
+fn start(plan: &Plan, devices: &Devices, partial: &Partial, context: Context) -> Result<Started> {
     let (run, counts) = (&plan.settings.run, &partial.store.header.counts);
     let architecture = &plan.checkpoint.architecture;
     let mut claimed = partial.store.precision()?;
@@ -184,14 +185,15 @@ fn start(
             request: &plan.request,
             precision,
             span_tokens: plan.cut.max_residues.min(counts.longest as usize) + 2,
-            batch_tokens: run.batch_tokens.map(|tokens| tokens.min(counts.input_tokens as usize)),
+            all_tokens: counts.input_tokens as usize,
+            batch_tokens: run.batch_tokens,
             threads: run.threads.unwrap_or_else(cpu::default_threads),
         };
-        let engines = devices.start(&load, context.progress)?;
+        let started = devices.start(&load, context.progress)?;
         // Claimed only now, so that a card that fails its check leaves the choice open.
         let winner = partial.claim_precision(&precision.to_string())?;
         if winner == precision.to_string() {
-            return Ok(engines);
+            return Ok(started);
         }
         claimed = Some(winner);
     }
@@ -213,10 +215,10 @@ fn adopt(
              it, or --overwrite to start again"
         )));
     }
-    if !devices.supports(precision) {
+    if let Some(obstacle) = devices.obstacle_to(precision) {
         return Err(Error::usage(format!(
-            "{root} was begun in {precision} on a GPU, and the CPU cannot continue it: run it on \
-             a GPU, or start again with --precision f32 --overwrite"
+            "{root} was begun in {precision}, which {obstacle}: run it on a GPU that has \
+             {precision}, or start again with --precision f32 --overwrite"
         )));
     }
     Ok(precision)

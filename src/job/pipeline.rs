@@ -1,22 +1,20 @@
 //! From blocks to chunks on disk: collator, engines, assembler and writers, all at once.
 //!
-//! Stages are joined by bounded queues. A stage that fails drops its ends of them, and the others
-//! then wind down, the writers last, so that every block that was computed is kept.
+//! After a failure the writers are the last to end, so that every block that was computed is kept.
 
-use std::{
-    collections::VecDeque,
-    thread,
-    time::{Duration, Instant},
+use std::time::{Duration, Instant};
+
+use super::{
+    Context, Plan,
+    assemble::{Assembler, not_finite},
+    write::Writers,
 };
-
-use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-
-use super::{Context, Plan, assemble::Assembler, write::Writers};
 use crate::{
     Error, Result,
     archive::{Archive, Column, Partial, RESIDUE_CHUNK_ROWS},
-    backend::{Capacity, IN_FLIGHT, Output, cpu},
-    collate::{Collated, Collator},
+    backend::{Capacity, cpu},
+    collate::Collator,
+    engine::{Emit, Joiner, schedule},
     model::Engine,
     progress::Unit,
 };
@@ -27,19 +25,16 @@ pub(super) struct Work {
     pub(super) tokens: u64,
     pub(super) repeats: u64,
     pub(super) time: Duration,
+    /// For how long the devices had no work while the writers took none.
+    pub(super) writer_wait: Duration,
 }
-
-type Done = Result<(Collated, Output)>;
-
-/// A batch for any engine, and where its result goes.
-type Order = (Collated, Sender<Done>);
 
 /// Computes and records `blocks`, which ascend.
 pub(super) fn run(
     plan: &Plan,
     partial: &Partial,
     blocks: &[u64],
-    engines: Vec<Box<dyn Engine>>,
+    mut engines: Vec<Box<dyn Engine>>,
     context: Context,
 ) -> Result<Work> {
     let archive = &Archive::sequences_of(&partial.store)?;
@@ -49,44 +44,19 @@ pub(super) fn run(
     context.progress.begin("embedding", Some(tokens(plan, archive, blocks)?), Unit::Tokens);
 
     let start = Instant::now();
-    let (orders, open_orders) = bounded::<Order>(engines.len() * IN_FLIGHT);
-    // Results in the order of their batches, whichever engine is first. There are tickets for
-    // every batch on an engine and as many again, so that engines that finish together find work.
-    let (tickets, due) = bounded::<Receiver<Done>>(2 * engines.len() * IN_FLIGHT);
-    let (spare_outputs, reusable) = unbounded::<Output>();
-    let work = thread::scope(|scope| {
-        for (engine, orders) in engines.into_iter().zip(std::iter::repeat(open_orders)) {
-            let reusable = &reusable;
-            scope.spawn(move || serve(engine, &orders, reusable));
-        }
-        let collator = scope.spawn(move || {
-            let emit = |collated| {
-                let (reply, ticket) = bounded(1);
-                let sent = tickets.send(ticket).is_ok() && orders.send((collated, reply)).is_ok();
-                sent.then_some(()).ok_or_else(engine_lost)
-            };
-            collate(plan, archive, blocks, capacity, emit)
-        });
-        let work = Writers::scope(partial, threads, |writers| {
-            let mut assembler = Assembler::new(plan, archive, blocks, writers);
-            for ticket in due {
-                let (collated, output) = ticket.recv().map_err(|_| engine_lost())??;
-                context.progress.advance(assembler.take(&collated, &output)?);
-                let _ = spare_outputs.send(output);
-                context.check_stop()?;
-            }
-            collator.join().map_err(|_| engine_lost())?.map(|()| assembler.work)
-        });
-        // Before the engines are joined: freeing a card is no part of embedding.
-        work.map(|work| Work { time: start.elapsed(), ..work })
+    let work = Writers::scope(partial, threads, &|row| not_finite(archive, row), |writers| {
+        let mut assembler = Assembler::new(plan.cut, archive, blocks, writers);
+        let mut joiner = Joiner::new(&plan.request, archive.header().shape.width);
+        let produce = |emit: &mut Emit| collate(plan, archive, blocks, capacity, emit);
+        let idle = schedule(&mut engines, produce, |collated, output| {
+            joiner.take(collated, &output, &mut assembler)?;
+            context.progress.advance(assembler.take_progress());
+            context.check_stop()
+        })?;
+        Ok(Work { writer_wait: idle.min(writers.time_full()), ..assembler.work })
     });
     context.progress.end();
-    work
-}
-
-/// The stage that left has the real error, which the assembler meets first.
-fn engine_lost() -> Error {
-    Error::environment("a stage of the job ended early")
+    work.map(|work| Work { time: start.elapsed(), ..work })
 }
 
 /// The tokens of the sequences of `blocks`.
@@ -106,7 +76,7 @@ fn collate(
     archive: &Archive,
     blocks: &[u64],
     capacity: Capacity,
-    emit: impl FnMut(Collated) -> Result<()>,
+    emit: &mut Emit,
 ) -> Result<()> {
     let shape = &archive.header().shape;
     let mut collator = Collator::new(plan.cut, capacity, !shape.per_residue, emit);
@@ -129,32 +99,4 @@ fn collate(
         collator.extend(rows.start, &sequences.rows(rows)?)?;
     }
     collator.flush()
-}
-
-/// Runs batches on one engine, with the next one queued while it waits for the last.
-fn serve(mut engine: Box<dyn Engine>, orders: &Receiver<Order>, reusable: &Receiver<Output>) {
-    let depth = if engine.is_asynchronous() { IN_FLIGHT } else { 1 };
-    let mut pending = VecDeque::<Order>::new();
-    let mut has_failed = false;
-    loop {
-        while !has_failed && pending.len() < depth {
-            let order =
-                if pending.is_empty() { orders.recv().ok() } else { orders.try_recv().ok() };
-            let Some((collated, reply)) = order else { break };
-            match engine.submit(&collated.batch) {
-                Ok(()) => pending.push_back((collated, reply)),
-                Err(error) => {
-                    has_failed = true;
-                    let _ = reply.send(Err(error));
-                }
-            }
-        }
-        let Some((collated, reply)) = pending.pop_front() else { return };
-        let mut output = reusable.try_recv().unwrap_or_default();
-        let done = engine.wait(&mut output).map(|()| (collated, output));
-        let is_good = done.is_ok();
-        if reply.send(done).is_err() || !is_good {
-            return;
-        }
-    }
 }

@@ -30,9 +30,12 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(settings: &'a Settings, progress: &dyn Progress) -> Result<Self> {
-        let Settings { model, input, output, .. } = settings;
-        let checkpoint = Checkpoint::open(model, progress)?;
+    pub(super) fn new(
+        settings: &'a Settings,
+        checkpoint: Checkpoint,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let Settings { input, output, .. } = settings;
         let architecture = &checkpoint.architecture;
         let max_residues = input.max_residues;
         if let Some(limit) = architecture.residue_limit().filter(|&limit| max_residues > limit) {

@@ -5,7 +5,15 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::pipeline::Work;
-use crate::{Result, archive::Store};
+use crate::{
+    Result,
+    archive::{Compression, Shape, Storage, Store},
+    engine::Fallback,
+};
+
+/// A wait for the writers is mentioned if it is longer than both.
+const NOTABLE_WAIT_SECONDS: f64 = 0.1;
+const NOTABLE_WAIT_SHARE: f64 = 0.05;
 
 /// What a job found and did. As JSON, it is what `infer --json` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -40,6 +48,12 @@ pub struct Summary {
     pub tokens: u64,
     /// From the first batch to the last chunk on disk.
     pub embed_seconds: f64,
+    /// The part of that for which the devices stood idle behind the writers.
+    pub(crate) writer_wait_seconds: f64,
+    /// The flags that would leave the writers less to do.
+    #[serde(skip)]
+    lighter_output: Vec<&'static str>,
+    pub(crate) fallbacks: Vec<Fallback>,
     pub(crate) device: Option<String>,
     pub(crate) precision: Option<String>,
 }
@@ -70,6 +84,9 @@ impl Summary {
             repeats: 0,
             tokens: 0,
             embed_seconds: 0.0,
+            writer_wait_seconds: 0.0,
+            lighter_output: lighter_output(shape),
+            fallbacks: Vec::new(),
             device: None,
             precision: store.precision()?,
         })
@@ -79,6 +96,26 @@ impl Summary {
         self.repeats += work.repeats;
         self.tokens += work.tokens;
         self.embed_seconds += work.time.as_secs_f64();
+        self.writer_wait_seconds += work.writer_wait.as_secs_f64();
+    }
+
+    /// What cost this run speed, with what would help.
+    pub(crate) fn slowdowns(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let mut fallbacks: Vec<_> = self.fallbacks.iter().map(Fallback::to_string).collect();
+        fallbacks.dedup();
+        if !fallbacks.is_empty() {
+            lines.push(format!("Fallbacks after the start-up check: {}.", fallbacks.join(", ")));
+        }
+        let waited = self.writer_wait_seconds;
+        if waited > NOTABLE_WAIT_SECONDS.max(NOTABLE_WAIT_SHARE * self.embed_seconds) {
+            let remedies = [&self.lighter_output[..], &["more cores", "a faster disk"]].concat();
+            lines.push(format!(
+                "The device waited {waited:.1} s for the writers. What would help: {}.",
+                remedies.join(", ")
+            ));
+        }
+        lines
     }
 
     /// `None` means that the archive is complete.
@@ -87,4 +124,14 @@ impl Summary {
         self.missing_blocks = missing.unwrap_or_default();
         self.blocks_remaining = self.missing_blocks.len() as u64;
     }
+}
+
+fn lighter_output(shape: &Shape) -> Vec<&'static str> {
+    let flags = [
+        ("--compression none", shape.compression != Compression::None),
+        ("--dtype f16", shape.dtype == Storage::F32),
+        ("fewer --layers", shape.layers.len() > 1),
+        ("--per-residue=false", shape.per_residue),
+    ];
+    flags.into_iter().filter(|&(_, helps)| helps).map(|(flag, _)| flag).collect()
 }

@@ -59,7 +59,7 @@ impl Architecture {
 
     pub(crate) fn dimensions(&self) -> Dimensions {
         let Self { layers: blocks, width, hidden, activation, .. } = *self;
-        Dimensions { blocks, width, hidden, activation }
+        Dimensions { blocks, width, head_size: self.head_size(), hidden, activation }
     }
 
     /// The most residues that the model can take at once, where it has a hard limit.

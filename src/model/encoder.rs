@@ -1,11 +1,11 @@
 //! Loading the encoder onto a back end, and its forward pass.
 
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 
-use super::{Architecture, Module, Part, Positions, Weights, alphabet::MASK};
+use super::{Architecture, Block, Module, Positions, Weights, alphabet::MASK};
 use crate::{
     Error, Result,
-    backend::{Activation, Affine, Backend, Batch, Capacity, Layout, Pooling, Role},
+    backend::{Backend, Batch, Capacity, Layout, Pooling},
     error::TensorResult,
 };
 
@@ -22,27 +22,16 @@ pub(crate) struct Request {
     pub(crate) rows: bool,
 }
 
-/// The parameters of one block, on a back end.
-pub(crate) struct Block<B: Backend> {
-    pub(super) attention_norm: B::Norm,
-    pub(super) qkv: B::Linear,
-    pub(super) query_key_norms: Option<[B::Norm; 2]>,
-    pub(super) attention_out: B::Linear,
-    pub(super) feed_forward_norm: B::Norm,
-    pub(super) up: B::Linear,
-    pub(super) down: B::Linear,
-}
-
 /// An encoder on a back end, as deep as its request needs.
 pub(crate) struct Encoder<B: Backend> {
-    pub(super) backend: B,
-    pub(super) architecture: Architecture,
+    pub(crate) backend: B,
+    architecture: Architecture,
     request: Request,
     rotary: Option<Vec<f32>>,
     tokens: B::Table,
     positions: Option<B::Table>,
     embedding_norm: Option<B::Norm>,
-    pub(super) blocks: Vec<Block<B>>,
+    pub(crate) blocks: Vec<Block<B>>,
     final_norm: B::Norm,
 }
 
@@ -53,15 +42,7 @@ impl<B: Backend> Encoder<B> {
         self.embed(space, batch)?;
         self.tap(space, 0)?;
         for (layer, block) in (1..).zip(&self.blocks) {
-            backend.norm(space, &block.attention_norm)?;
-            backend.linear(space, &block.qkv)?;
-            backend.attention(space, block.query_key_norms.as_ref())?;
-            backend.linear(space, &block.attention_out)?;
-
-            backend.norm(space, &block.feed_forward_norm)?;
-            backend.linear(space, &block.up)?;
-            backend.linear(space, &block.down)?;
-
+            block.forward(backend, space)?;
             if layer == self.architecture.layers {
                 backend.norm_stream(space, &self.final_norm)?;
             }
@@ -71,7 +52,7 @@ impl<B: Backend> Encoder<B> {
     }
 
     /// Begins `batch`, and leaves layer 0 in the stream.
-    pub(super) fn embed(&self, space: &mut B::Workspace, batch: &Batch) -> Result<()> {
+    pub(crate) fn embed(&self, space: &mut B::Workspace, batch: &Batch) -> Result<()> {
         let scale = self.embedding_scale(batch)?;
         self.backend.begin(space, batch)?;
         self.backend.embed(space, &self.tokens, scale, self.positions.as_ref())?;
@@ -116,8 +97,8 @@ impl<B: Backend> Encoder<B> {
         }
     }
 
-    pub(crate) fn backend(&self) -> &B {
-        &self.backend
+    pub(crate) fn workspace(&self, capacity: Capacity) -> Result<B::Workspace> {
+        self.backend.workspace(&self.layout(capacity))
     }
 
     /// Moves the parameters to `backend`, module by module.
@@ -160,54 +141,6 @@ impl<B: Backend> Encoder<B> {
             backend,
         })
     }
-}
-
-impl<B: Backend> Block<B> {
-    fn load(
-        backend: &B,
-        architecture: &Architecture,
-        weights: &dyn Weights,
-        index: usize,
-    ) -> Result<Self> {
-        let read = |part| weights.module(Module::Block(index, part));
-        let norm = |part| backend.load_norm(&read(part)?, architecture.epsilon);
-        let linear = |parts: &[Part], role| {
-            let parts = parts.iter().copied().map(read).collect::<Result<_>>()?;
-            backend.load_linear(&stack(parts).or_data_error()?, role)
-        };
-        let scale = architecture.branch_scale;
-        let up: &[Part] = match architecture.activation {
-            Activation::Gelu => &[Part::Up],
-            Activation::SwiGlu => &[Part::Gate, Part::Up],
-        };
-        Ok(Self {
-            attention_norm: norm(Part::AttentionNorm)?,
-            qkv: linear(&[Part::Query, Part::Key, Part::Value], Role::Qkv)?,
-            query_key_norms: match architecture.query_key_norm {
-                true => Some([norm(Part::QueryNorm)?, norm(Part::KeyNorm)?]),
-                false => None,
-            },
-            attention_out: linear(&[Part::AttentionOut], Role::AttentionOut { scale })?,
-            feed_forward_norm: norm(Part::FeedForwardNorm)?,
-            up: linear(up, Role::Up(architecture.activation))?,
-            down: linear(&[Part::Down], Role::Down { scale })?,
-        })
-    }
-}
-
-/// Joins linears of the same input into one, whose outputs are theirs side by side.
-fn stack(parts: Vec<Affine>) -> candle_core::Result<Affine> {
-    let join = |tensors: Vec<Tensor>| {
-        if tensors.iter().all(|tensor| tensor.dtype() == tensors[0].dtype()) {
-            return Tensor::cat(&tensors, 0);
-        }
-        let widened = tensors.iter().map(|tensor| tensor.to_dtype(DType::F32));
-        Tensor::cat(&widened.collect::<candle_core::Result<Vec<_>>>()?, 0)
-    };
-    let (weights, biases): (Vec<_>, Vec<_>) =
-        parts.into_iter().map(|part| (part.weight, part.bias)).unzip();
-    let biases: Option<Vec<_>> = biases.into_iter().collect();
-    Ok(Affine { weight: join(weights)?, bias: biases.map(join).transpose()? })
 }
 
 /// The token table with zeros for `<mask>`.

@@ -2,7 +2,7 @@
 
 use super::Encoder;
 use crate::{
-    Result,
+    ErrorKind, Result,
     backend::{Backend, Batch, Capacity, Output},
 };
 
@@ -28,17 +28,23 @@ impl<B: Backend> Runner<B> {
     /// Allocates a workspace. Running out of memory halves `capacity`, down to a single span.
     pub(crate) fn new(encoder: Encoder<B>, mut capacity: Capacity) -> Result<Self> {
         loop {
-            match encoder.backend().workspace(&encoder.layout(capacity)) {
-                Ok(space) => return Ok(Self { space, encoder, capacity }),
-                Err(error)
-                    if error.kind() == crate::ErrorKind::OutOfMemory
-                        && capacity.tokens > capacity.span_tokens =>
-                {
-                    capacity = Capacity::new(capacity.tokens / 2, capacity.span_tokens);
+            match encoder.workspace(capacity) {
+                Ok(space) => return Ok(Self::with_workspace(encoder, space, capacity)),
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                    capacity = capacity.halved().ok_or(error)?;
                 }
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// `space` was made for `capacity`, and has no batch pending.
+    pub(crate) fn with_workspace(
+        encoder: Encoder<B>,
+        space: B::Workspace,
+        capacity: Capacity,
+    ) -> Self {
+        Self { space, encoder, capacity }
     }
 }
 
@@ -55,7 +61,7 @@ where
     }
 
     fn wait(&mut self, output: &mut Output) -> Result<()> {
-        self.encoder.backend().wait(&mut self.space, output)
+        self.encoder.backend.wait(&mut self.space, output)
     }
 
     fn is_asynchronous(&self) -> bool {

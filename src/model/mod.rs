@@ -2,7 +2,7 @@
 
 pub(crate) mod alphabet;
 mod architecture;
-pub(crate) mod comparison;
+mod block;
 mod config;
 mod encoder;
 mod engine;
@@ -10,6 +10,7 @@ mod head;
 mod weights;
 
 pub(crate) use architecture::{Architecture, Family, Positions};
+pub(crate) use block::{Block, Step};
 pub(crate) use config::{OLDER_ESM_C, unsupported};
 pub(crate) use encoder::{Encoder, Request};
 pub(crate) use engine::{Engine, Runner};

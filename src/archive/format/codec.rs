@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, sync::Arc};
 
-use half::{f16, slice::HalfFloatSliceExt, vec::HalfFloatVecExt};
+use half::{f16, slice::HalfFloatSliceExt};
 use zarrs::{
     array::{self, CodecOptions, ElementOwned},
     metadata::v2::ArrayMetadataV2,
@@ -43,22 +43,6 @@ pub(crate) fn encode<T: array::Element>(array: &Array, values: &[T]) -> Result<V
         Ok(chunk.retrieve_encoded_chunk(&origin)?.ok_or("nothing was stored")?)
     };
     attempt().map_err(|cause| failed("encode", array, cause))
-}
-
-/// Encodes the finite `values` of a chunk, which may stop short of its end.
-pub(crate) fn encode_vectors(array: &Array, mut values: Vec<f32>) -> Result<Vec<u8>> {
-    values.resize(array.chunk_size(), f32::NAN);
-    if array.element == Element::Float(Storage::F32) {
-        return encode(array, &values);
-    }
-    let halves = Vec::<f16>::from_f32_slice(&values);
-    if let Some(index) = halves.iter().position(|half| half.is_infinite()) {
-        return Err(Error::data(format!(
-            "{} has the value {}, which f16 cannot hold: run again with --dtype f32 --overwrite",
-            array.path, values[index]
-        )));
-    }
-    encode(array, &halves)
 }
 
 fn decode<T: ElementOwned>(array: &Array, bytes: Vec<u8>) -> Result<Vec<T>> {

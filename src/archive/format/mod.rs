@@ -6,3 +6,4 @@ pub(super) mod documents;
 pub(super) mod header;
 pub(super) mod identity;
 pub(super) mod layout;
+pub(super) mod vectors;

@@ -7,7 +7,7 @@ use crate::{
     Error, Result,
     archive::{
         Checksums, Disk, Signal, Store,
-        format::{checksum::Checksum, codec::encode_vectors, documents::to_bytes},
+        format::{checksum::Checksum, documents::to_bytes},
         read::store::{PRECISION, replacement_folder, work_folder},
     },
 };
@@ -79,18 +79,6 @@ impl<'a> Partial<'a> {
     /// Permits this archive to take the place of `old` when it is finished.
     pub(crate) fn allow_replacing(&self, old: &Store) -> Result<()> {
         self.disk.ensure_folder(&self.path(&replacement_folder(&old.header.token)))
-    }
-
-    /// Compresses and publishes one chunk of finite vectors.
-    pub(crate) fn write_chunk(
-        &self,
-        block: u64,
-        signal: &Signal,
-        chunk: u64,
-        values: Vec<f32>,
-    ) -> Result<Checksums> {
-        let bytes = encode_vectors(&self.store.header.shape.array(signal), values)?;
-        self.publish_chunk(block, signal, chunk, &bytes)
     }
 
     /// Publishes one encoded chunk, which belongs to `block`.

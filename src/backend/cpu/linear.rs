@@ -3,17 +3,20 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use half::{f16, slice::HalfFloatSliceExt};
 use pulp::Simd;
 use rayon::prelude::*;
 
 use super::{
-    memory::{CACHE_LINE, prefetch, widen},
+    memory::{CACHE_LINE, prefetch},
+    packed::Packed,
     panels::{Panels, SharedPanels},
     simd::{self, Kernel, Lanes},
     tile::{self, ROWS, Scalars},
 };
-use crate::backend::{Activation, Role};
+use crate::{
+    Result,
+    backend::{Activation, LinearSource, Role},
+};
 
 /// The most inputs in a block: that much of a panel stays in the first-level cache.
 const BLOCK_INPUTS: usize = 320;
@@ -25,13 +28,6 @@ pub(super) const SCRATCH: usize = BLOCK_INPUTS * BLOCK_TILES * ROWS;
 const TASK_TOKENS: Range<usize> = 384..2048;
 const TASKS_PER_THREAD: usize = 8;
 
-/// `[tiles, inputs, ROWS]`, with zeros in the rows that fill the last tile.
-enum Packed {
-    Single(Vec<f32>),
-    /// Only where f16 holds every weight exactly, as in the published ESM-2 models.
-    Half(Vec<f16>),
-}
-
 /// A linear, packed for [`tile::product`].
 pub(crate) struct Linear {
     weights: Packed,
@@ -42,20 +38,9 @@ pub(crate) struct Linear {
 }
 
 impl Linear {
-    /// `weights` is `[bias.len(), inputs]`.
-    pub(super) fn pack(weights: &[f32], bias: Vec<f32>, role: Role) -> Self {
-        let inputs = weights.len() / bias.len();
-        let weights = match pack_as_half(weights, inputs) {
-            Some(halves) => Packed::Half(halves),
-            None => {
-                let mut packed = vec![0.0; weights.len().next_multiple_of(ROWS * inputs)];
-                let tiles = packed.par_chunks_mut(ROWS * inputs);
-                (tiles.zip(weights.par_chunks(ROWS * inputs)))
-                    .for_each(|(tile, rows)| interleave(rows, tile));
-                Packed::Single(packed)
-            }
-        };
-        Self { weights, bias, inputs, role }
+    pub(super) fn new(source: &dyn LinearSource, role: Role) -> Result<Self> {
+        let [_, inputs] = source.shape();
+        Ok(Self { weights: Packed::new(source)?, bias: source.bias()?, inputs, role })
     }
 
     /// Divides the product into `(panels, tiles)` for `threads` threads. No sum is divided.
@@ -81,11 +66,8 @@ impl Linear {
 
     /// Where a tile's weights for `input` are, and the bytes that they take for each input.
     fn locate(&self, tile: usize, input: usize) -> (*const u8, usize) {
-        let (start, size) = match &self.weights {
-            Packed::Single(all) => (all.as_ptr().cast::<u8>(), ROWS * size_of::<f32>()),
-            Packed::Half(all) => (all.as_ptr().cast::<u8>(), ROWS * size_of::<f16>()),
-        };
-        (start.wrapping_add((tile * self.inputs + input) * size), size)
+        let (start, size) = self.weights.locate((tile * self.inputs + input) * ROWS);
+        (start, ROWS * size)
     }
 
     /// Copies the weights of `tiles` for `inputs` to `scratch`, as f32.
@@ -93,10 +75,7 @@ impl Linear {
         let start = |tile: usize| (tile * self.inputs + inputs.start) * ROWS;
         let size = inputs.len() * ROWS;
         for (tile, target) in tiles.clone().zip(scratch.chunks_exact_mut(size)) {
-            match &self.weights {
-                Packed::Single(all) => target.copy_from_slice(&all[start(tile)..][..size]),
-                Packed::Half(all) => widen(&all[start(tile)..][..size], target),
-            }
+            self.weights.copy(start(tile)..start(tile) + size, target);
         }
     }
 }
@@ -104,30 +83,6 @@ impl Linear {
 /// Share `index` of `count` nearly equal shares of `0..total`.
 fn share(total: usize, index: usize, count: usize) -> Range<usize> {
     total * index / count..total * (index + 1) / count
-}
-
-/// `[ROWS or fewer, inputs]` to `[inputs, ROWS]`.
-fn interleave<T: Copy>(rows: &[T], tile: &mut [T]) {
-    for (row, values) in rows.chunks(tile.len() / ROWS).enumerate() {
-        for (column, &value) in tile.chunks_exact_mut(ROWS).zip(values) {
-            column[row] = value;
-        }
-    }
-}
-
-fn pack_as_half(weights: &[f32], inputs: usize) -> Option<Vec<f16>> {
-    let size = ROWS * inputs;
-    let mut packed: Vec<f16> = bytemuck::zeroed_vec(weights.len().next_multiple_of(size));
-    let buffers = || (vec![f16::ZERO; size], vec![0.0; size]);
-    let tiles = packed.par_chunks_mut(size).zip(weights.par_chunks(size));
-    let exact = tiles.try_for_each_init(buffers, |(halves, widened), (tile, rows)| {
-        let (halves, widened) = (&mut halves[..rows.len()], &mut widened[..rows.len()]);
-        halves.convert_from_f32_slice(rows);
-        halves.convert_to_f32_slice(widened);
-        (cast_slice::<_, u8>(widened) == cast_slice::<_, u8>(rows))
-            .then(|| interleave(halves, tile))
-    });
-    exact.map(|()| packed)
 }
 
 /// One of [`Linear::tasks`].

@@ -1,6 +1,8 @@
 //! Bringing weights and activations near, faster than portable code can.
 
-use half::{f16, slice::HalfFloatSliceExt};
+use bytemuck::Zeroable;
+
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const CACHE_LINE: usize = 64;
 
@@ -16,23 +18,30 @@ pub(super) fn prefetch<T>(start: *const T, count: usize) {
     let _ = (start, count);
 }
 
-/// f16 to f32. The `half` crate makes a call for every eight values, so it gets only the last few.
-pub(super) fn widen(halves: &[f16], floats: &mut [f32]) {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("f16c") {
-        // SAFETY: the processor has the instruction.
-        return unsafe { widen_with_f16c(halves, floats) };
-    }
-    halves.convert_to_f32_slice(floats);
+/// Zeros that the kernel is asked to back with large pages. Touching a model's worth of small
+/// pages for the first time takes longer than reading the model.
+pub(super) fn zeros_in_large_pages<T: Zeroable>(length: usize) -> Result<Vec<T>> {
+    let mut values = bytemuck::try_zeroed_vec(length).map_err(|()| {
+        let megabytes = length * size_of::<T>() / 1_000_000;
+        Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {megabytes} MB of memory"))
+    })?;
+    advise_large_pages(&mut values);
+    Ok(values)
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "f16c")]
-fn widen_with_f16c(halves: &[f16], floats: &mut [f32]) {
-    let ((halves, last_halves), (floats, last_floats)) =
-        (halves.as_chunks::<8>(), floats.as_chunks_mut::<8>());
-    for (&halves, floats) in halves.iter().zip(floats) {
-        *floats = bytemuck::cast(std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(halves)));
+#[cfg(target_os = "linux")]
+fn advise_large_pages<T>(values: &mut [T]) {
+    use rustix::mm::{Advice, madvise};
+    const LARGE_PAGE: usize = 2 << 20;
+    let start = values.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(LARGE_PAGE);
+    let bytes = size_of_val(values).saturating_sub(skipped) / LARGE_PAGE * LARGE_PAGE;
+    if bytes > 0 {
+        // SAFETY: the range lies within `values`, and this advice changes no contents. A kernel
+        // that refuses it uses small pages.
+        let _ = unsafe { madvise(start.add(skipped).cast(), bytes, Advice::LinuxHugepage) };
     }
-    last_halves.convert_to_f32_slice(last_floats);
 }
+
+#[cfg(not(target_os = "linux"))]
+fn advise_large_pages<T>(_: &mut [T]) {}

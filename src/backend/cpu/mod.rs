@@ -9,6 +9,7 @@ mod attention;
 mod linear;
 mod memory;
 mod norm;
+mod packed;
 mod panels;
 mod pool;
 mod simd;
@@ -18,17 +19,20 @@ mod tile;
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 use rayon::prelude::*;
 
-use super::{Activation, Affine, Backend, Batch, Buffer, Layout, Output, Probe, Role};
-use crate::{Error, Result, error::TensorResult};
+use super::{
+    Activation, Affine, Backend, Batch, Buffer, Layout, LinearSource, Output, Probe, Role, floats,
+};
+use crate::{Error, Result};
 use linear::Linear;
 use norm::Norm;
-use panels::{Aligned, Panels};
+use panels::{Aligned, Panels, STRIP};
 use simd::InstructionSet;
 
 /// The name of the vector instructions that [`Cpu`] uses on this machine.
@@ -98,17 +102,6 @@ fn pair(buffers: &mut [Panels; 5], input: Buffer, output: Buffer) -> (&Panels, &
     (input, output)
 }
 
-fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
-    tensor.to_dtype(DType::F32).and_then(|wide| wide.flatten_all()?.to_vec1()).or_data_error()
-}
-
-fn bias_or_zeros(parameters: &Affine) -> Result<Vec<f32>> {
-    match &parameters.bias {
-        Some(bias) => floats(bias),
-        None => Ok(vec![0.0; parameters.weight.dim(0).or_data_error()?]),
-    }
-}
-
 impl Backend for Cpu {
     type Table = Vec<f32>;
     type Norm = Norm;
@@ -120,12 +113,11 @@ impl Backend for Cpu {
     }
 
     fn load_norm(&self, parameters: &Affine, epsilon: f32) -> Result<Norm> {
-        Ok(Norm { weight: floats(&parameters.weight)?, bias: bias_or_zeros(parameters)?, epsilon })
+        Ok(Norm { weight: floats(&parameters.weight)?, bias: parameters.bias()?, epsilon })
     }
 
-    fn load_linear(&self, parameters: &Affine, role: Role) -> Result<Linear> {
-        let (weights, bias) = (floats(&parameters.weight)?, bias_or_zeros(parameters)?);
-        Ok(self.threads.install(|| Linear::pack(&weights, bias, role)))
+    fn load_linear(&self, source: &dyn LinearSource, role: Role) -> Result<Linear> {
+        self.threads.install(|| Linear::new(source, role))
     }
 
     fn workspace(&self, layout: &Layout) -> Result<Workspace> {
@@ -175,17 +167,23 @@ impl Backend for Cpu {
     ) -> Result<()> {
         let (batch, width, lanes) = (&space.batch, space.layout.width, self.instructions.lanes());
         self.each_panel(&mut space.buffers[Buffer::Stream as usize], batch, |index, panel| {
-            panel.fill(0.0);
-            for (row, &token) in batch.tokens.iter().enumerate().skip(index * lanes).take(lanes) {
+            let rows = index * lanes..batch.tokens.len().min((index + 1) * lanes);
+            let sources = rows.map(|row| {
                 let span = &batch.spans[batch.spans.partition_point(|span| span.rows.end <= row)];
                 let position = positions.map(|table| &table[(row - span.rows.start) * width..]);
-                for (feature, value) in
-                    tokens[usize::from(token) * width..][..width].iter().enumerate()
+                (&tokens[usize::from(batch.tokens[row]) * width..], position)
+            });
+            let sources: Vec<_> = sources.collect();
+            panels::fill_panel(panel, lanes, |lane, first, values| {
+                let Some((token, position)) = sources.get(lane) else {
+                    return values.fill(0.0);
+                };
+                let offsets = position.map_or(&[0.0; STRIP][..], |position| &position[first..]);
+                for ((value, token), offset) in values.iter_mut().zip(&token[first..]).zip(offsets)
                 {
-                    let offset = position.map_or(0.0, |position| position[feature]);
-                    panel[feature * lanes + row % lanes] = scale * value + offset;
+                    *value = scale * token + offset;
                 }
-            }
+            });
         });
         Ok(())
     }
@@ -258,16 +256,19 @@ impl Backend for Cpu {
     fn collect(&self, space: &mut Workspace, tap: usize) -> Result<()> {
         let Workspace { layout, batch, buffers, output, .. } = space;
         let (stream, spans) = (&buffers[Buffer::Stream as usize], &batch.spans);
+        let (width, lanes) = (layout.width, stream.lanes);
         let [pooled, rows] = [&mut output.pooled, &mut output.rows].map(|all| {
             let size = all.len() / layout.taps;
-            all[tap * size..][..size].par_chunks_mut(layout.width).enumerate()
+            &mut all[tap * size..][..size]
         });
         self.threads.install(|| {
-            pooled.for_each(|(index, vector)| {
+            pooled.par_chunks_mut(width).enumerate().for_each(|(index, vector)| {
                 let pooling = layout.pooling[index / spans.len()];
                 pool::pool(stream, &spans[index % spans.len()], pooling, vector);
             });
-            rows.for_each(|(token, row)| pool::copy_row(stream, token, row));
+            rows.par_chunks_mut(lanes * width).enumerate().for_each(|(panel, rows)| {
+                stream.copy_rows(panel * lanes..panel * lanes + rows.len() / width, rows);
+            });
         });
         Ok(())
     }
@@ -296,16 +297,25 @@ impl Workspace {
 }
 
 impl Probe for Cpu {
-    fn read(&self, space: &mut Workspace, buffer: Buffer) -> Result<Vec<f32>> {
+    fn read(&self, space: &mut Workspace, buffer: Buffer, rows: Range<usize>) -> Result<Vec<f32>> {
         let (panels, features) = (&space.buffers[buffer as usize], space.features(buffer));
-        let tokens = 0..space.batch.tokens.len();
-        Ok(tokens.flat_map(|token| panels.row(token).take(features)).collect())
+        let mut values = vec![0.0; rows.len() * features];
+        for (token, row) in rows.zip(values.chunks_mut(features)) {
+            panels.copy_rows(token..token + 1, row);
+        }
+        Ok(values)
     }
 
-    fn write(&self, space: &mut Workspace, buffer: Buffer, values: &[f32]) -> Result<()> {
-        let rows = values.chunks(space.features(buffer));
+    fn write(
+        &self,
+        space: &mut Workspace,
+        buffer: Buffer,
+        rows: Range<usize>,
+        values: &[f32],
+    ) -> Result<()> {
+        let rows = rows.zip(values.chunks(space.features(buffer)));
         let panels = &mut space.buffers[buffer as usize];
-        for (token, row) in rows.enumerate() {
+        for (token, row) in rows {
             let start = panels.start(token);
             for (feature, &value) in row.iter().enumerate() {
                 panels.values[start + feature * panels.lanes] = value;

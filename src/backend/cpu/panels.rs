@@ -14,6 +14,12 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{Error, ErrorKind, Result};
 
+/// Features that are turned from panels to rows, or back, at once: they stay in the first-level
+/// cache.
+pub(super) const STRIP: usize = 64;
+/// The most tokens in a panel.
+const MOST_LANES: usize = 32;
+
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct CacheLine([f32; 16]);
@@ -73,9 +79,29 @@ impl Panels {
         token / self.lanes * self.panel_size() + token % self.lanes
     }
 
-    /// The first features of `token`, as many as the caller takes.
-    pub(super) fn row(&self, token: usize) -> impl Iterator<Item = f32> {
-        self.values[self.start(token)..].iter().step_by(self.lanes).take(self.features).copied()
+    /// Copies `tokens`, which lie in one panel, to `rows`, `[tokens, columns]`.
+    pub(super) fn copy_rows(&self, tokens: Range<usize>, rows: &mut [f32]) {
+        let columns = rows.len() / tokens.len();
+        let source = &self.values[self.start(tokens.start)..];
+        transpose((source, self.lanes), (rows, columns), [columns, tokens.len()]);
+    }
+
+    /// Shows these `features`, at most a [`STRIP`], of each of `tokens` in turn.
+    pub(super) fn each_row(
+        &self,
+        tokens: Range<usize>,
+        features: Range<usize>,
+        mut take: impl FnMut(&[f32]),
+    ) {
+        let mut rows = [0.0; MOST_LANES * STRIP];
+        let mut first = tokens.start;
+        while first < tokens.end {
+            let count = (self.lanes - first % self.lanes).min(tokens.end - first);
+            let source = &self.values[self.start(first) + features.start * self.lanes..];
+            transpose((source, self.lanes), (&mut rows, STRIP), [features.len(), count]);
+            rows.chunks(STRIP).take(count).for_each(|row| take(&row[..features.len()]));
+            first += count;
+        }
     }
 
     pub(super) fn shared(&mut self) -> SharedPanels<'_> {
@@ -86,6 +112,66 @@ impl Panels {
             borrow: PhantomData,
         }
     }
+}
+
+/// Fills `panel`, which has `lanes` lanes, with what `make` gives for a lane and a first feature.
+pub(super) fn fill_panel(panel: &mut [f32], lanes: usize, make: impl Fn(usize, usize, &mut [f32])) {
+    let mut rows = [0.0; MOST_LANES * STRIP];
+    for (first, strip) in (0..).step_by(STRIP).zip(panel.chunks_mut(STRIP * lanes)) {
+        let features = strip.len() / lanes;
+        for (lane, row) in rows.chunks_mut(STRIP).take(lanes).enumerate() {
+            make(lane, first, &mut row[..features]);
+        }
+        transpose((&rows, STRIP), (strip, lanes), [lanes, features]);
+    }
+}
+
+/// Copies a matrix of `[rows, columns]` to its transpose. Each side comes with its rows' stride.
+fn transpose(
+    (source, source_stride): (&[f32], usize),
+    (target, target_stride): (&mut [f32], usize),
+    [rows, columns]: [usize; 2],
+) {
+    const SIDE: usize = 4;
+    let (whole_rows, whole_columns) = (rows / SIDE * SIDE, columns / SIDE * SIDE);
+    assert!((rows - 1) * source_stride + columns <= source.len());
+    assert!((columns - 1) * target_stride + rows <= target.len());
+    for row in (0..whole_rows).step_by(SIDE) {
+        for column in (0..whole_columns).step_by(SIDE) {
+            // SAFETY: the square lies within the matrix, and the assertions cover both its copies.
+            unsafe {
+                let from = source.as_ptr().add(row * source_stride + column);
+                let square = [0, 1, 2, 3]
+                    .map(|it| from.add(it * source_stride).cast::<[f32; SIDE]>().read());
+                let to = target.as_mut_ptr().add(column * target_stride + row);
+                for (index, values) in turned(square).into_iter().enumerate() {
+                    to.add(index * target_stride).cast::<[f32; SIDE]>().write(values);
+                }
+            }
+        }
+    }
+    let mut copy = |rows: Range<usize>, columns: Range<usize>| {
+        for column in columns {
+            for row in rows.clone() {
+                target[column * target_stride + row] = source[row * source_stride + column];
+            }
+        }
+    };
+    copy(0..whole_rows, whole_columns..columns);
+    copy(whole_rows..rows, 0..columns);
+}
+
+#[inline(always)]
+fn turned(square: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let [mut a, mut b, mut c, mut d] = bytemuck::cast(square);
+        // SAFETY: every x86-64 processor has SSE.
+        unsafe { std::arch::x86_64::_MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d) };
+        bytemuck::cast([a, b, c, d])
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    [0, 1, 2, 3].map(|column| square.map(|row| row[column]))
 }
 
 /// Panels that several tasks write at once, each its own part.

@@ -1,36 +1,33 @@
-//! From panels to the rows and pooled vectors of an output.
+//! From panels to the pooled vectors of an output.
 
-use super::panels::Panels;
+use super::panels::{Panels, STRIP};
 use crate::backend::{Pooling, Span};
 
 pub(super) fn pool(stream: &Panels, span: &Span, pooling: Pooling, vector: &mut [f32]) {
-    match pooling {
-        Pooling::Cls => copy_row(stream, span.rows.start, vector),
-        Pooling::Mean => {
-            for (feature, mean) in vector.iter_mut().enumerate() {
-                let values = &stream.values[feature * stream.lanes..];
-                let tokens = span.pooled.clone();
-                let sum: f64 = tokens.map(|token| f64::from(values[stream.start(token)])).sum();
+    if pooling == Pooling::Cls {
+        return stream.copy_rows(span.rows.start..span.rows.start + 1, vector);
+    }
+    for (first, strip) in (0..).step_by(STRIP).zip(vector.chunks_mut(STRIP)) {
+        let (tokens, features) = (span.pooled.clone(), first..first + strip.len());
+        if pooling == Pooling::Mean {
+            let mut sums = [-0.0; STRIP];
+            stream.each_row(tokens, features, |row| {
+                sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += f64::from(value));
+            });
+            for (mean, sum) in strip.iter_mut().zip(sums) {
                 *mean = (sum / span.pooled.len() as f64) as f32;
             }
-        }
-        Pooling::Max => {
-            vector.fill(f32::NEG_INFINITY);
-            for token in span.pooled.clone() {
-                for (largest, value) in vector.iter_mut().zip(stream.row(token)) {
+        } else {
+            strip.fill(f32::NEG_INFINITY);
+            stream.each_row(tokens, features, |row| {
+                for (largest, &value) in strip.iter_mut().zip(row) {
                     if !value.is_finite() {
                         *largest = f32::NAN;
                     } else if value > *largest {
                         *largest = value;
                     }
                 }
-            }
+            });
         }
-    }
-}
-
-pub(super) fn copy_row(panels: &Panels, token: usize, row: &mut [f32]) {
-    for (target, value) in row.iter_mut().zip(panels.row(token)) {
-        *target = value;
     }
 }

@@ -1,7 +1,7 @@
 //! Every instruction set that this machine runs, against the reference.
 
 use bytemuck::cast_slice_mut;
-use candle_core::Device;
+use candle_core::{DType, Device};
 use pulp::Simd;
 
 use super::{simd::Kernel, *};
@@ -57,7 +57,7 @@ fn block<B: Probe>(backend: &B, layout: &Layout, batch: &Batch) -> Vec<Vec<f32>>
     let mut seen = Vec::new();
     let mut see = |result: Result<()>, space: &mut B::Workspace, buffer| {
         result.unwrap();
-        seen.push(backend.read(space, buffer).unwrap());
+        seen.push(backend.read(space, buffer, 0..batch.tokens.len()).unwrap());
     };
     let positions = layout.rotary.is_none().then(|| table(2, 140));
     let norms = gated.then(|| [norm(30), norm(32)]);

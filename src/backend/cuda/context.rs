@@ -1,15 +1,18 @@
-//! Owners of the driver's objects. Each makes its context current before a call, so any thread
-//! may use it.
+//! Owners of the driver's objects. Each makes its context current for the length of a call, so any
+//! thread may use it, and other users of CUDA in the process find their own context as they left it.
 //!
 //! cudarc's safe layer would record an event for each use of each buffer, and offers only
 //! write-combined pinned memory, which the CPU reads very slowly.
 
-use std::{ffi::c_void, fmt::Display, ptr::null_mut, sync::Arc};
+use std::{ffi::c_void, fmt::Display, ops::Range, ptr::null_mut, sync::Arc};
 
 use bytemuck::Pod;
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys;
 
-use super::driver::{Card, check};
+use super::{
+    api::{self, Status, check},
+    driver::Card,
+};
 use crate::{Error, Result};
 
 /// A place in a card's memory. 0 is the null pointer.
@@ -33,41 +36,49 @@ impl Context {
     pub(super) fn new(card: &Card) -> Result<Arc<Self>> {
         let mut raw = null_mut();
         // SAFETY: the driver gave this device, and writes one pointer.
-        let status = unsafe { sys::cuDevicePrimaryCtxRetain(&mut raw, card.device) };
+        let status = unsafe { api::cuDevicePrimaryCtxRetain(&mut raw, card.device) };
         check(status, "open the card").map_err(|error| error.context(card))?;
         Ok(Arc::new(Self { raw: Handle(raw), card: card.clone() }))
     }
 
-    pub(super) fn bind(&self) -> Result<()> {
+    pub(super) fn card(&self) -> &Card {
+        &self.card
+    }
+
+    /// Does `work` with this context current, and names the GPU in any error.
+    pub(super) fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the context lives as long as `self`.
-        let status = unsafe { sys::cuCtxSetCurrent(self.raw.0) };
-        check(status, "use the card").map_err(|error| self.blame(error))
+        let entered = check(unsafe { api::cuCtxPushCurrent_v2(self.raw.0) }, "use the GPU");
+        let outcome = entered.and_then(|()| {
+            let outcome = work();
+            // SAFETY: this undoes the push, and writes one pointer.
+            unsafe { api::cuCtxPopCurrent_v2(&mut null_mut()) };
+            outcome
+        });
+        outcome.map_err(|error| error.context(&self.card))
     }
 
     /// Makes a call to the driver in this context.
-    pub(super) fn call(&self, action: impl Display, call: impl FnOnce() -> CUresult) -> Result<()> {
-        self.bind()?;
-        check(call(), action).map_err(|error| self.blame(error))
+    pub(super) fn call(&self, action: impl Display, call: impl FnOnce() -> Status) -> Result<()> {
+        self.within(|| check(call(), action))
     }
 
-    /// Names the card in an error.
-    pub(super) fn blame(&self, error: Error) -> Error {
-        error.context(&self.card)
+    /// Waits for the work of every stream.
+    pub(super) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the context is current.
+        self.call("finish its work", || unsafe { api::cuCtxSynchronize() })
     }
 
     /// Frees something once no queued work can use it. A failure has been reported elsewhere.
     pub(super) fn release<T>(&self, free: impl FnOnce() -> T) {
-        if self.bind().is_ok() {
-            // SAFETY: the context is current.
-            unsafe { sys::cuCtxSynchronize() };
-            free();
-        }
+        let _ = self.synchronize();
+        let _ = self.within(|| Ok(free()));
     }
 
     pub(super) fn free_bytes(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: the call writes two integers.
-        self.call("measure memory", || unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) })?;
+        self.call("measure memory", || unsafe { api::cuMemGetInfo_v2(&mut free, &mut total) })?;
         Ok(free)
     }
 }
@@ -75,7 +86,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: this undoes the retain in `new`, and every object of the context held `self`.
-        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.card.device) };
+        unsafe { api::cuDevicePrimaryCtxRelease_v2(self.card.device) };
     }
 }
 
@@ -91,7 +102,7 @@ impl Memory {
         let mut address = 0;
         if bytes > 0 {
             // SAFETY: the call writes one address.
-            let allocate = || unsafe { sys::cuMemAlloc_v2(&mut address, bytes) };
+            let allocate = || unsafe { api::cuMemAlloc_v2(&mut address, bytes) };
             context.call(format_args!("allocate {bytes} bytes"), allocate)?;
         }
         Ok(Self { context: context.clone(), address, bytes })
@@ -119,7 +130,7 @@ impl Drop for Memory {
     fn drop(&mut self) {
         if self.address != 0 {
             // SAFETY: the memory is ours, and `release` waits for all its users.
-            self.context.release(|| unsafe { sys::cuMemFree_v2(self.address) });
+            self.context.release(|| unsafe { api::cuMemFree_v2(self.address) });
         }
     }
 }
@@ -136,7 +147,7 @@ impl Pinned {
         let bytes = bytes.max(size_of::<u32>());
         let mut start = null_mut();
         // SAFETY: the call writes one pointer.
-        let allocate = || unsafe { sys::cuMemHostAlloc(&mut start, bytes, 0) };
+        let allocate = || unsafe { api::cuMemHostAlloc(&mut start, bytes, 0) };
         context.call(format_args!("pin {bytes} bytes of host memory"), allocate)?;
         // SAFETY: those bytes were just allocated.
         unsafe { start.cast::<u8>().write_bytes(0, bytes) };
@@ -154,7 +165,7 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: the memory is ours, and `release` waits for all its users.
-        self.context.release(|| unsafe { sys::cuMemFreeHost(self.start.0) });
+        self.context.release(|| unsafe { api::cuMemFreeHost(self.start.0) });
     }
 }
 
@@ -168,26 +179,26 @@ impl Stream {
     pub(super) fn new(context: &Arc<Context>) -> Result<Self> {
         let (mut raw, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the call writes one pointer.
-        context.call("create a stream", || unsafe { sys::cuStreamCreate(&mut raw, flags) })?;
+        context.call("create a stream", || unsafe { api::cuStreamCreate(&mut raw, flags) })?;
         Ok(Self { context: context.clone(), raw: Handle(raw) })
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is live.
-        self.context.call("finish its work", || unsafe { sys::cuStreamSynchronize(self.raw.0) })
+        self.context.call("finish its work", || unsafe { api::cuStreamSynchronize(self.raw.0) })
     }
 
     /// Makes `event` stand for all the work queued so far.
     pub(super) fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both are live.
-        let record = || unsafe { sys::cuEventRecord(event.raw.0, self.raw.0) };
+        let record = || unsafe { api::cuEventRecord(event.raw.0, self.raw.0) };
         self.context.call("record an event", record)
     }
 
     /// Holds later work back until the work that `event` now stands for is done.
     pub(super) fn follow(&self, event: &Event) -> Result<()> {
         // SAFETY: both are live.
-        let wait = || unsafe { sys::cuStreamWaitEvent(self.raw.0, event.raw.0, 0) };
+        let wait = || unsafe { api::cuStreamWaitEvent(self.raw.0, event.raw.0, 0) };
         self.context.call("order its streams", wait)
     }
 
@@ -195,17 +206,22 @@ impl Stream {
     pub(super) fn copy(&self, from: &Memory, to: &Memory, at: usize, bytes: usize) -> Result<()> {
         let (from, to) = (from.part(0, bytes)?, to.part(at, bytes)?);
         // SAFETY: both ranges are allocated, and are freed only after the work is done.
-        let copy = || unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.raw.0) };
+        let copy = || unsafe { api::cuMemcpyDtoDAsync_v2(to, from, bytes, self.raw.0) };
         self.context.call("copy", copy)
     }
 
     /// # Safety
     /// `values` must stay allocated and unchanged until the stream has done the copy.
-    pub(super) unsafe fn start_upload<T: Pod>(&self, values: &[T], to: &Memory) -> Result<()> {
+    pub(super) unsafe fn start_upload<T: Pod>(
+        &self,
+        values: &[T],
+        to: &Memory,
+        at: usize,
+    ) -> Result<()> {
         let (from, bytes) = (values.as_ptr().cast(), size_of_val(values));
-        let to = to.part(0, bytes)?;
+        let to = to.part(at, bytes)?;
         // SAFETY: the target is allocated, and the caller answers for the source.
-        let copy = || unsafe { sys::cuMemcpyHtoDAsync_v2(to, from, bytes, self.raw.0) };
+        let copy = || unsafe { api::cuMemcpyHtoDAsync_v2(to, from, bytes, self.raw.0) };
         self.context.call("upload", copy)
     }
 
@@ -214,20 +230,21 @@ impl Stream {
     pub(super) unsafe fn start_download<T: Pod>(
         &self,
         from: &Memory,
+        at: usize,
         values: &mut [T],
     ) -> Result<()> {
         let (to, bytes) = (values.as_mut_ptr().cast(), size_of_val(values));
-        let from = from.part(0, bytes)?;
+        let from = from.part(at, bytes)?;
         // SAFETY: the source is allocated, and the caller answers for the target.
-        let copy = || unsafe { sys::cuMemcpyDtoHAsync_v2(to, from, bytes, self.raw.0) };
+        let copy = || unsafe { api::cuMemcpyDtoHAsync_v2(to, from, bytes, self.raw.0) };
         self.context.call("download", copy)
     }
 
     /// Copies to the card after all queued work, and waits. The driver's own synchronous copy
     /// can return before the data has arrived, and is not ordered with this stream.
-    pub(super) fn write<T: Pod>(&self, values: &[T], to: &Memory) -> Result<()> {
+    pub(super) fn write<T: Pod>(&self, values: &[T], to: &Memory, at: usize) -> Result<()> {
         // SAFETY: the borrow lasts until the stream is idle.
-        unsafe { self.start_upload(values, to)? };
+        unsafe { self.start_upload(values, to, at)? };
         self.synchronize()
     }
 
@@ -235,16 +252,16 @@ impl Stream {
     pub(super) fn store<T: Pod>(&self, values: &[T]) -> Result<Memory> {
         let memory = Memory::new(&self.context, size_of_val(values))?;
         if !values.is_empty() {
-            self.write(values, &memory)?;
+            self.write(values, &memory, 0)?;
         }
         Ok(memory)
     }
 
-    /// The first `count` values of `from`, after all queued work.
-    pub(super) fn read<T: Pod>(&self, from: &Memory, count: usize) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); count];
+    /// These values of `from`, after all queued work.
+    pub(super) fn read<T: Pod>(&self, from: &Memory, wanted: Range<usize>) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); wanted.len()];
         // SAFETY: `values` is not used until the stream is idle.
-        unsafe { self.start_download(from, &mut values)? };
+        unsafe { self.start_download(from, wanted.start * size_of::<T>(), &mut values)? };
         self.synchronize()?;
         Ok(values)
     }
@@ -253,7 +270,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is ours.
-        self.context.release(|| unsafe { sys::cuStreamDestroy_v2(self.raw.0) });
+        self.context.release(|| unsafe { api::cuStreamDestroy_v2(self.raw.0) });
     }
 }
 
@@ -270,19 +287,19 @@ impl Event {
         let flags = CU_EVENT_BLOCKING_SYNC as u32 | CU_EVENT_DISABLE_TIMING as u32;
         let mut raw = null_mut();
         // SAFETY: the call writes one pointer.
-        context.call("create an event", || unsafe { sys::cuEventCreate(&mut raw, flags) })?;
+        context.call("create an event", || unsafe { api::cuEventCreate(&mut raw, flags) })?;
         Ok(Self { context: context.clone(), raw: Handle(raw) })
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {
         // SAFETY: the event is live.
-        self.context.call("finish a batch", || unsafe { sys::cuEventSynchronize(self.raw.0) })
+        self.context.call("finish a batch", || unsafe { api::cuEventSynchronize(self.raw.0) })
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is ours.
-        self.context.release(|| unsafe { sys::cuEventDestroy_v2(self.raw.0) });
+        self.context.release(|| unsafe { api::cuEventDestroy_v2(self.raw.0) });
     }
 }

@@ -5,18 +5,18 @@ use std::{
     path::Path,
 };
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute};
 use serde::Serialize;
 
-use crate::{Error, ErrorKind, Result};
+use super::api::{self, check};
+use crate::{Error, Result, backend::Precision};
 
-/// The committed PTX is of CUDA 12.0, for compute capability 8.0 (Ampere) and later.
+/// The committed PTX is of CUDA 12.0.
 const OLDEST_DRIVER: Version = Version { major: 12, minor: 0 };
-const OLDEST_CARD: Version = Version { major: 8, minor: 0 };
 
-/// What [`find`] calls before it knows the version. cudarc panics on a missing symbol.
-const FIRST_SYMBOLS: [&str; 4] =
-    ["cuInit", "cuGetErrorString", "cuDeviceGetCount", "cuDriverGetVersion"];
+const VOLTA: Version = Version { major: 7, minor: 0 };
+pub(super) const TURING: Version = Version { major: 7, minor: 5 };
+pub(super) const AMPERE: Version = Version { major: 8, minor: 0 };
 
 /// A version of CUDA, or a compute capability.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,28 +76,20 @@ impl Found {
 /// Starts the driver, if there is one, and lists its cards.
 pub(crate) fn find() -> Result<Found> {
     const NO_CARD: Found = Found::Nothing("the NVIDIA driver sees no card");
-    // SAFETY: loading the driver runs only its initialisers, and the symbols are not called.
-    let missing = unsafe {
-        if !sys::is_culib_present() {
-            return Ok(Found::Nothing("no NVIDIA driver (libcuda.so.1) was found"));
-        }
-        FIRST_SYMBOLS.iter().find(|name| sys::culib().get::<*const ()>(name.as_bytes()).is_err())
-    };
-    if let Some(name) = missing {
-        let message = format!("libcuda lacks {name}, so it is no NVIDIA driver; reinstall that");
-        return Err(Error::environment(message));
+    if !api::is_installed() {
+        return Ok(Found::Nothing("no NVIDIA driver (libcuda.so.1) was found"));
     }
-    // SAFETY: the symbol exists, and 0 is its only valid argument.
-    match unsafe { sys::cuInit(0) } {
-        CUresult::CUDA_ERROR_NO_DEVICE => return Ok(NO_CARD),
-        CUresult::CUDA_ERROR_STUB_LIBRARY => return behind_stub(),
+    // SAFETY: 0 is the only valid argument.
+    match unsafe { api::cuInit(0) } {
+        api::NO_DEVICE => return Ok(NO_CARD),
+        api::STUB_LIBRARY => return behind_stub(),
         status => check(status, "start the NVIDIA driver")?,
     }
     let (mut count, mut version) = (0, 0);
     // SAFETY: each call writes one integer.
     unsafe {
-        check(sys::cuDeviceGetCount(&mut count), "count the cards")?;
-        check(sys::cuDriverGetVersion(&mut version), "read the driver's version")?;
+        check(api::cuDeviceGetCount(&mut count), "count the cards")?;
+        check(api::cuDriverGetVersion(&mut version), "read the driver's version")?;
     }
     if count == 0 {
         return Ok(NO_CARD);
@@ -138,23 +130,28 @@ impl Driver {
             [] => self.cards.clone(),
             _ => indices.iter().map(card).collect::<Result<_>>()?,
         };
-        let Some(old) = cards.iter().find(|card| card.capability < OLDEST_CARD) else {
+        let Some(old) = cards.iter().find(|card| card.capability < VOLTA) else {
             return Ok(cards);
         };
-        let usable = self.cards.iter().filter(|card| card.capability >= OLDEST_CARD);
+        let usable = self.cards.iter().filter(|card| card.capability >= VOLTA);
         let usable: Vec<_> = usable.map(|card| card.index.to_string()).collect();
         let remedy = match usable.is_empty() {
             true => String::new(),
             false => format!("; `--device cuda:{}` leaves it out", usable.join(",")),
         };
         Err(Error::environment(format!(
-            "{old} has compute capability {}, and {OLDEST_CARD} (Ampere) or later is needed{remedy}",
+            "{old} has compute capability {}, and {VOLTA} (Volta) or later is needed{remedy}",
             old.capability
         )))
     }
 }
 
 impl Card {
+    /// bf16 came with Ampere.
+    pub(crate) fn supports(&self, precision: Precision) -> bool {
+        precision != Precision::Bf16 || self.capability >= AMPERE
+    }
+
     fn describe(ordinal: c_int) -> Result<Self> {
         use CUdevice_attribute::{
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
@@ -165,11 +162,11 @@ impl Card {
         let mut name = [0u8; 256];
         // SAFETY: each call writes within the variable that it is given.
         unsafe {
-            check(sys::cuDeviceGet(&mut device, ordinal), ACTION)?;
-            check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device), ACTION)?;
-            check(sys::cuDeviceGetAttribute(&mut major, MAJOR, device), ACTION)?;
-            check(sys::cuDeviceGetAttribute(&mut minor, MINOR, device), ACTION)?;
-            check(sys::cuDeviceTotalMem_v2(&mut memory_bytes, device), ACTION)?;
+            check(api::cuDeviceGet(&mut device, ordinal), ACTION)?;
+            check(api::cuDeviceGetName(name.as_mut_ptr().cast(), 255, device), ACTION)?;
+            check(api::cuDeviceGetAttribute(&mut major, MAJOR, device), ACTION)?;
+            check(api::cuDeviceGetAttribute(&mut minor, MINOR, device), ACTION)?;
+            check(api::cuDeviceTotalMem_v2(&mut memory_bytes, device), ACTION)?;
         }
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
         let capability = Version { major, minor };
@@ -181,21 +178,4 @@ impl std::fmt::Display for Card {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "cuda:{} ({})", self.index, self.name)
     }
-}
-
-/// Turns the status of an attempt to do `action` into a result.
-pub(super) fn check(status: CUresult, action: impl std::fmt::Display) -> Result<()> {
-    let kind = match status {
-        CUresult::CUDA_SUCCESS => return Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
-        _ => ErrorKind::Environment,
-    };
-    let mut text = std::ptr::null();
-    // SAFETY: the driver leaves a pointer to a static string, or null.
-    let cause = unsafe {
-        sys::cuGetErrorString(status, &mut text);
-        if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
-    };
-    let (cause, code) = (cause.to_string_lossy(), status as u32);
-    Err(Error::new(kind, format!("cannot {action}: {cause} (CUDA error {code})")))
 }

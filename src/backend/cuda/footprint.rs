@@ -1,25 +1,31 @@
 //! How much of a card's memory a model takes, and the token budget that follows. No card is needed.
 
 use super::{gemm::SCRATCH_BYTES, kernels::PLAIN_QUERIES, operand};
-use crate::backend::{Activation, Capacity, IN_FLIGHT, Layout, Pooling, Precision};
+use crate::backend::{
+    Activation, Capacity, IN_FLIGHT, Layout, MAX_OUTPUT_BYTES, Pooling, Precision,
+};
 
 /// Enough for every product to fill the largest cards many times over.
 pub(crate) const DEFAULT_TOKENS: usize = 32_768;
-/// Keeps the pinned buffers small where many layers or all rows are returned.
-const MAX_OUTPUT_BYTES: usize = 256 << 20;
 /// Words in the description of a span, and in that of a tile.
 pub(super) const ENTRY_WORDS: usize = 4;
 
-/// What the memory of a model depends on.
+/// What the memory and the kernels of a model depend on.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Dimensions {
     pub(crate) blocks: usize,
     pub(crate) width: usize,
+    pub(crate) head_size: usize,
     pub(crate) hidden: usize,
     pub(crate) activation: Activation,
 }
 
 impl Dimensions {
+    pub(crate) fn of_block(layout: &Layout) -> Self {
+        let Layout { width, hidden, activation, .. } = *layout;
+        Self { blocks: 1, width, head_size: layout.head_size(), hidden, activation }
+    }
+
     /// The blocks' matrices, beside which all other parameters are small.
     pub(crate) fn weight_bytes(&self, precision: Precision) -> usize {
         let feed_forward = up_outputs(self.hidden, self.activation) + self.hidden;
@@ -70,7 +76,6 @@ impl Sizes {
         let Capacity { tokens, spans, .. } = layout.capacity;
         let column = tokens * operand::bytes(precision);
         let tiles = spans + tokens / PLAIN_QUERIES;
-        let vectors = layout.pooling.len() * spans + usize::from(layout.rows) * tokens;
         Self {
             stream: tokens * layout.width * size_of::<f32>(),
             operand: column * layout.width,
@@ -81,7 +86,7 @@ impl Sizes {
             },
             hidden: column * layout.hidden,
             input: (ENTRY_WORDS * (spans + tiles) + tokens) * size_of::<u32>(),
-            output: layout.taps * vectors * layout.width * size_of::<f32>(),
+            output: layout.output_bytes(),
         }
     }
 
@@ -99,12 +104,12 @@ pub(crate) fn capacity_within(
     layout: impl Fn(Capacity) -> Layout,
 ) -> Capacity {
     let mut capacity = Capacity::new(DEFAULT_TOKENS, span_tokens);
-    while capacity.tokens > span_tokens {
+    while let Some(half) = capacity.halved() {
         let sizes = Sizes::new(&layout(capacity), precision);
         if sizes.total() <= free_bytes / 10 * 9 && sizes.output <= MAX_OUTPUT_BYTES {
             break;
         }
-        capacity = Capacity::new(capacity.tokens / 2, span_tokens);
+        capacity = half;
     }
     capacity
 }
@@ -131,8 +136,8 @@ mod tests {
     #[test]
     fn weights_are_two_bytes_for_each_published_parameter() {
         let (width, hidden, activation) = (1280, 5120, Activation::Gelu);
-        let bytes =
-            Dimensions { blocks: 33, width, hidden, activation }.weight_bytes(Precision::F16);
+        let bytes = Dimensions { blocks: 33, width, head_size: 64, hidden, activation }
+            .weight_bytes(Precision::F16);
         assert!((bytes as f64 / (2.0 * 650e6) - 1.0).abs() < 0.005, "{bytes}");
     }
 

@@ -11,22 +11,26 @@ use std::{
 };
 
 use cudarc::cublaslt::sys::{
-    self, cublasComputeType_t, cublasLtEpilogue_t, cublasLtMatmulDescAttributes_t as Attribute,
+    self, cublasComputeType_t, cublasLtEpilogue_t, cublasLtMatmulAlgoConfigAttributes_t as Setting,
+    cublasLtMatmulDescAttributes_t as Attribute,
     cublasLtMatmulPreferenceAttributes_t as Preference, cublasLtMatrixLayoutAttribute_t,
     cudaDataType_t,
 };
+use serde::Serialize;
 
 use super::{
     context::{Address, Context, Handle, Memory, Stream},
-    cublaslt::{CublasLt, Functions, INVALID_VALUE, NOT_SUPPORTED, Status, check},
+    cublaslt::{Candidate, CublasLt, Functions, INVALID_VALUE, NOT_SUPPORTED, Status, check},
+    footprint::DEFAULT_TOKENS,
+    gpu::Gpu,
 };
-use crate::{Result, backend::Precision};
+use crate::{Error, Result, backend::Precision};
 
 /// What NVIDIA recommends for Hopper and later.
 pub(super) const SCRATCH_BYTES: usize = 32 << 20;
 
-/// Every algorithm is chosen for this many tokens, so that the token budget cannot change it.
-const TYPICAL_TOKENS: usize = 16_384;
+/// How many of the heuristic's algorithms are asked for.
+const CANDIDATES: usize = 8;
 
 /// `CUBLAS_OP_T`.
 const TRANSPOSE: i32 = 1;
@@ -67,24 +71,59 @@ impl<T> Drop for Object<T> {
     }
 }
 
-/// cuBLASLt on one card. All its products must run on one stream, since they share the scratch.
-pub(super) struct Blas {
+/// cuBLASLt on one GPU. All its products must run on one stream, since they share the scratch.
+pub(crate) struct Blas {
     functions: Functions,
-    /// Dropped before the handle: that makes the context current and waits for its work.
+    handle: Handle<sys::cublasLtContext>,
     scratch: Memory,
-    handle: Object<sys::cublasLtContext>,
     context: Arc<Context>,
 }
 
+impl Drop for Blas {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and `release` waits for its work.
+        self.context.release(|| unsafe { (self.functions.destroy)(self.handle.0) });
+    }
+}
+
 impl Blas {
-    pub(super) fn new(context: &Arc<Context>, library: &CublasLt) -> Result<Arc<Self>> {
-        let functions = library.functions;
-        context.bind()?;
+    /// Fails if the library cannot plan even the plainest product for this GPU.
+    pub(crate) fn open(gpu: &Gpu, library: &CublasLt) -> Result<Arc<Self>> {
+        let (functions, context) = (library.functions, gpu.context.clone());
+        let scratch = Memory::new(&context, SCRATCH_BYTES)?;
+        let mut raw = null_mut();
         // SAFETY: the call writes one pointer.
-        let handle = Object::new(|raw| unsafe { (functions.create)(raw) }, functions.destroy)
-            .map_err(|error| context.blame(error))?;
-        let scratch = Memory::new(context, SCRATCH_BYTES)?;
-        Ok(Arc::new(Self { functions, scratch, handle, context: context.clone() }))
+        context.within(|| check(unsafe { (functions.create)(&mut raw) }, "start"))?;
+        let blas = Arc::new(Self { functions, handle: Handle(raw), scratch, context });
+        let plainest = Product {
+            inputs: 256,
+            outputs: 256,
+            operands: Precision::F32,
+            result: Precision::F32,
+            bias: false,
+            accumulate: false,
+        };
+        Plan::new(&blas, plainest, 0)?;
+        Ok(blas)
+    }
+
+    /// What tells an algorithm from others, whatever the size that it was chosen for.
+    fn describe(&self, algorithm: &sys::cublasLtMatmulAlgo_t) -> Algorithm {
+        let setting = |setting| {
+            let (mut value, mut written) = (0u32, 0);
+            let (target, size) = (std::ptr::from_mut(&mut value).cast(), size_of::<u32>());
+            // SAFETY: the call writes at most `size` bytes, and their number.
+            let status = unsafe {
+                (self.functions.describe_algorithm)(algorithm, setting, target, size, &mut written)
+            };
+            (status == 0).then_some(value)
+        };
+        Algorithm {
+            id: setting(Setting::CUBLASLT_ALGO_CONFIG_ID),
+            tile: setting(Setting::CUBLASLT_ALGO_CONFIG_TILE_ID),
+            stages: setting(Setting::CUBLASLT_ALGO_CONFIG_STAGES_ID),
+            option: setting(Setting::CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION),
+        }
     }
 
     fn layout(&self, precision: Precision, rows: usize, columns: usize) -> Result<Layout> {
@@ -102,6 +141,15 @@ impl Blas {
 }
 
 type Layout = Object<sys::cublasLtMatrixLayoutOpaque_t>;
+
+/// One of cuBLASLt's algorithms, by the numbers of cublasLt.h.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Algorithm {
+    id: Option<u32>,
+    tile: Option<u32>,
+    stages: Option<u32>,
+    option: Option<u32>,
+}
 
 /// A kind of product, for any number of tokens. Sums are f32, and f32 operands are not cut to TF32.
 #[derive(Clone, Copy, Debug)]
@@ -141,15 +189,32 @@ pub(super) struct Plan {
     input: Layout,
     output: Layout,
     algorithm: sys::cublasLtMatmulAlgo_t,
+    /// Those that the heuristic prefers, and that are not to be used.
+    passed_over: Vec<Algorithm>,
     blas: Arc<Blas>,
 }
 
 impl Plan {
-    pub(super) fn new(blas: &Arc<Blas>, product: Product) -> Result<Self> {
-        blas.context.bind()?;
-        let plan = Self::describe(blas, product)
-            .and_then(|plan| Ok(Self { algorithm: plan.choose()?, ..plan }));
-        plan.map_err(|error| blas.context.blame(error))
+    /// Takes the heuristic's choice of this `rank` for the default token budget, so that the
+    /// budget cannot change it. Timing the candidates would make results differ between runs.
+    pub(super) fn new(blas: &Arc<Blas>, product: Product, rank: usize) -> Result<Self> {
+        blas.context.within(|| {
+            let plan = Self::describe(blas, product)?;
+            let candidates = plan.candidates()?;
+            let algorithm = *candidates.get(rank).ok_or_else(|| plan.no_algorithm())?;
+            let passed_over = candidates[..rank].iter().map(|it| blas.describe(it)).collect();
+            Ok(Self { algorithm, passed_over, ..plan })
+        })
+    }
+
+    /// The algorithms that [`Self::new`] can take, by rank.
+    pub(super) fn algorithms(blas: &Arc<Blas>, product: Product) -> Result<Vec<Algorithm>> {
+        let candidates = blas.context.within(|| Self::describe(blas, product)?.candidates())?;
+        Ok(candidates.iter().map(|algorithm| blas.describe(algorithm)).collect())
+    }
+
+    fn no_algorithm(&self) -> Error {
+        Error::environment(format!("cuBLASLt has no algorithm to multiply by {}", self.product))
     }
 
     fn describe(blas: &Arc<Blas>, product: Product) -> Result<Self> {
@@ -170,16 +235,16 @@ impl Plan {
             product,
             description,
             weight: blas.layout(product.operands, product.inputs, product.outputs)?,
-            input: blas.layout(product.operands, product.inputs, TYPICAL_TOKENS)?,
-            output: blas.layout(product.result, product.outputs, TYPICAL_TOKENS)?,
-            algorithm: sys::cublasLtMatmulAlgo_t { data: [0; 8] },
+            input: blas.layout(product.operands, product.inputs, DEFAULT_TOKENS)?,
+            output: blas.layout(product.result, product.outputs, DEFAULT_TOKENS)?,
+            algorithm: Candidate::EMPTY.algorithm,
+            passed_over: Vec::new(),
             blas: blas.clone(),
         })
     }
 
-    /// Takes the heuristic's first choice among algorithms that do not split a sum, whose order
-    /// would then depend on the batch. Timing candidates would make results differ between runs.
-    fn choose(&self) -> Result<sys::cublasLtMatmulAlgo_t> {
+    /// The algorithms that do not split a sum, whose order would then depend on the batch.
+    fn candidates(&self) -> Result<Vec<sys::cublasLtMatmulAlgo_t>> {
         const NO_SPLIT_SUMS: u32 = 0;
         let functions = &self.blas.functions;
         // SAFETY: the call writes one pointer.
@@ -192,36 +257,26 @@ impl Plan {
             Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
             NO_SPLIT_SUMS,
         )?;
-        let mut choice = sys::cublasLtMatmulHeuristicResult_t {
-            algo: self.algorithm,
-            workspaceSize: 0,
-            state: sys::cublasStatus_t::CUBLAS_STATUS_SUCCESS,
-            wavesCount: 0.0,
-            reserved: [0; 4],
-        };
+        let mut candidates = [Candidate::EMPTY; CANDIDATES];
         let mut found = 0;
-        // SAFETY: all descriptors are live, and there is room for the one result asked for.
+        // SAFETY: all descriptors are live, and there is room for the results asked for.
         let status = unsafe {
             (functions.heuristic)(
-                self.blas.handle.raw.0,
+                self.blas.handle.0,
                 self.description.raw.0,
                 self.weight.raw.0,
                 self.input.raw.0,
                 self.output.raw.0,
                 self.output.raw.0,
                 preference.raw.0,
-                1,
-                &mut choice,
+                CANDIDATES as i32,
+                candidates.as_mut_ptr(),
                 &mut found,
             )
         };
-        let status = match (status, found) {
-            (0, 0) => NOT_SUPPORTED,
-            (0, _) => choice.state as Status,
-            _ => status,
-        };
-        check(status, format_args!("plan a product with {}", self.product))?;
-        Ok(choice.algo)
+        check(status, format_args!("plan to multiply by {}", self.product))?;
+        let usable = candidates.iter().take(found as usize).filter(|it| it.status == 0);
+        Ok(usable.map(|candidate| candidate.algorithm).collect())
     }
 
     /// Queues the product.
@@ -229,8 +284,14 @@ impl Plan {
     /// # Safety
     /// Each address must be the start of an allocation with room for its matrix.
     pub(super) unsafe fn run(&mut self, stream: &Stream, operands: &Operands) -> Result<()> {
-        let Blas { functions, scratch, handle, context } = &*self.blas;
-        context.bind()?;
+        // SAFETY: the caller answers for the addresses.
+        stream.context.within(|| unsafe { self.multiply(stream, operands) })
+    }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn multiply(&mut self, stream: &Stream, operands: &Operands) -> Result<()> {
+        let Blas { functions, scratch, handle, .. } = &*self.blas;
         let columns = cublasLtMatrixLayoutAttribute_t::CUBLASLT_MATRIX_LAYOUT_COLS;
         self.input.set(functions.set_layout, columns, operands.tokens as u64)?;
         self.output.set(functions.set_layout, columns, operands.tokens as u64)?;
@@ -242,7 +303,7 @@ impl Plan {
         // SAFETY: all descriptors are live, and the caller answers for the addresses.
         let multiply = |algorithm| unsafe {
             (functions.multiply)(
-                handle.raw.0,
+                handle.0,
                 self.description.raw.0,
                 &operands.scale,
                 operands.weight as *const c_void,
@@ -264,11 +325,12 @@ impl Plan {
         // nothing was queued, and another is chosen for this number alone.
         let status = match multiply(from_ref(&self.algorithm)) {
             NOT_SUPPORTED | INVALID_VALUE => {
-                multiply(&self.choose().map_err(|error| context.blame(error))?)
+                let is_allowed = |it: &_| !self.passed_over.contains(&self.blas.describe(it));
+                let substitute = self.candidates()?.into_iter().find(is_allowed);
+                multiply(&substitute.ok_or_else(|| self.no_algorithm())?)
             }
             status => status,
         };
         check(status, format_args!("multiply {} tokens by {}", operands.tokens, self.product))
-            .map_err(|error| context.blame(error))
     }
 }

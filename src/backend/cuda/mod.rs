@@ -3,6 +3,7 @@
 //! The driver and cuBLASLt are loaded at run time, so building needs no toolkit.
 #![allow(unsafe_code)]
 
+mod api;
 mod context;
 mod cublaslt;
 mod driver;
@@ -10,75 +11,86 @@ mod footprint;
 mod gemm;
 mod gpu;
 mod kernels;
+mod libraries;
+mod method;
 mod module;
 mod operand;
 mod parameters;
 pub(crate) mod primitives;
+mod ptx;
 mod transfer;
 mod workspace;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use candle_core::Tensor;
 
 pub(crate) use cublaslt::CublasLt;
 pub(crate) use driver::{Card, Driver, Found, find};
 pub(crate) use footprint::{DEFAULT_TOKENS, Dimensions, capacity_within};
+pub(crate) use gemm::{Algorithm, Blas};
 pub(crate) use gpu::Gpu;
-pub(crate) use kernels::{FLASH_HEAD_SIZES, check_shape};
-pub(crate) use module::kernels_sha256;
+pub(crate) use kernels::{check_shape, flash_obstacle};
+pub(crate) use libraries::Libraries;
+pub(crate) use method::{Attention, Bias, Matmul, Method, Residual, Way};
+pub(crate) use ptx::kernels_sha256;
 
-use super::{Affine, Backend, Batch, Buffer, Layout, Output, Precision, Probe, Role};
+use super::{Affine, Backend, Batch, Buffer, Layout, LinearSource, Output, Precision, Probe, Role};
 use crate::Result;
+use gemm::{Plan, Product};
+use kernels::Kernels;
 use parameters::{Linear, Norm, Table};
 use workspace::Workspace;
 
-/// Which attention kernel runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Attention {
-    /// On tensor cores, where the precision and head size allow it.
-    Flash,
-    Plain,
-}
-
-/// Where a branch joins the stream. Both ways move the same number of bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Residual {
-    /// The product adds itself to the f32 stream, if cuBLASLt can.
-    InLinear,
-    /// The product is rounded to an operand, which the next norm adds.
-    InNorm,
-}
-
-impl std::fmt::Display for Residual {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(match self {
-            Self::InLinear => "residual in the linear",
-            Self::InNorm => "residual in the norm",
-        })
-    }
-}
-
-/// The back end of one card, in one precision.
+/// The back end of one GPU, in one precision. Parameters that it has loaded stay valid when its
+/// `blas` or its `method` is replaced, and workspaces keep those that they were made with.
+#[derive(Clone)]
 pub(crate) struct Cuda {
-    gpu: Arc<Gpu>,
-    precision: Precision,
-    attention: Attention,
-    residual: Residual,
+    pub(crate) gpu: Arc<Gpu>,
+    pub(crate) blas: Arc<Blas>,
+    pub(crate) precision: Precision,
+    pub(crate) method: Method,
 }
 
 impl Cuda {
-    pub(crate) fn new(gpu: &Arc<Gpu>, precision: Precision) -> Self {
-        let (attention, residual) = (Attention::Flash, Residual::InLinear);
-        Self { gpu: gpu.clone(), precision, attention, residual }
+    /// cuBLASLt's algorithms for `matmul` under the present method, by rank.
+    pub(crate) fn algorithms(&self, model: &Dimensions, matmul: Matmul) -> Result<Vec<Algorithm>> {
+        Plan::algorithms(&self.blas, self.product(model, matmul))
     }
 
-    pub(crate) fn with_attention(self, attention: Attention) -> Self {
-        Self { attention, ..self }
+    fn product(&self, model: &Dimensions, matmul: Matmul) -> Product {
+        let Dimensions { width, hidden, activation, .. } = *model;
+        let (inputs, outputs) = match matmul {
+            Matmul::Qkv => (width, 3 * width),
+            Matmul::AttentionOut => (width, width),
+            Matmul::Up => (width, footprint::up_outputs(hidden, activation)),
+            Matmul::Down => (hidden, width),
+        };
+        let is_left_to_norm = self.method.leaves_to_norm(matmul);
+        let accumulate = matmul.is_branch() && !is_left_to_norm;
+        Product {
+            inputs,
+            outputs,
+            operands: self.precision,
+            result: if accumulate { Precision::F32 } else { self.precision },
+            bias: !is_left_to_norm && self.method.way(matmul).bias == Bias::Fused,
+            accumulate,
+        }
     }
+}
 
-    pub(crate) fn with_residual(self, residual: Residual) -> Self {
-        Self { residual, ..self }
+/// Compiles ahead of time the kernels that `model` is sure to run. Whatever fails here fails again
+/// in the step that needs it, where it can be answered.
+pub(crate) fn compile(
+    gpu: &Arc<Gpu>,
+    model: &Dimensions,
+    precision: Precision,
+    attention: Attention,
+) {
+    if let Ok(kernels) = Kernels::new(gpu, model, precision, attention) {
+        for kernel in kernels.usual() {
+            let _ = kernel.compile();
+        }
     }
 }
 
@@ -98,8 +110,8 @@ impl Backend for Cuda {
         Norm::load(&self.gpu.compute, parameters, epsilon)
     }
 
-    fn load_linear(&self, parameters: &Affine, role: Role) -> Result<Linear> {
-        Linear::load(&self.gpu.compute, parameters, role, self.precision)
+    fn load_linear(&self, source: &dyn LinearSource, role: Role) -> Result<Linear> {
+        Linear::load(&self.gpu, source, role, self.precision)
     }
 
     fn workspace(&self, layout: &Layout) -> Result<Workspace> {
@@ -154,11 +166,17 @@ impl Backend for Cuda {
 }
 
 impl Probe for Cuda {
-    fn read(&self, space: &mut Workspace, buffer: Buffer) -> Result<Vec<f32>> {
-        space.read(buffer)
+    fn read(&self, space: &mut Workspace, buffer: Buffer, rows: Range<usize>) -> Result<Vec<f32>> {
+        space.read(buffer, rows)
     }
 
-    fn write(&self, space: &mut Workspace, buffer: Buffer, values: &[f32]) -> Result<()> {
-        space.write(buffer, values)
+    fn write(
+        &self,
+        space: &mut Workspace,
+        buffer: Buffer,
+        rows: Range<usize>,
+        values: &[f32],
+    ) -> Result<()> {
+        space.write(buffer, rows.start, values)
     }
 }

@@ -1,9 +1,15 @@
 //! Values as a card stores them.
 
-use half::{bf16, f16, slice::HalfFloatSliceExt, vec::HalfFloatVecExt};
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use super::context::{Memory, Stream};
-use crate::{Result, backend::Precision};
+use crate::{
+    Result,
+    backend::{Precision, halves::narrow},
+};
 
 pub(super) fn bytes(precision: Precision) -> usize {
     match precision {
@@ -12,24 +18,33 @@ pub(super) fn bytes(precision: Precision) -> usize {
     }
 }
 
-/// Rounds `values` to `precision`, and copies them to the start of `to`.
+/// Fills `target`, which is aligned for `precision`, with `values` rounded to it.
+pub(super) fn round(values: &[f32], precision: Precision, target: &mut [u8]) {
+    match precision {
+        Precision::F32 => target.copy_from_slice(cast_slice(values)),
+        Precision::F16 => narrow(values, cast_slice_mut(target)),
+        Precision::Bf16 => cast_slice_mut::<_, bf16>(target).convert_from_f32_slice(values),
+    }
+}
+
+/// Rounds `values` to `precision`, and copies them to `to`, from its value number `first` on.
 pub(super) fn write(
     stream: &Stream,
     values: &[f32],
     precision: Precision,
     to: &Memory,
+    first: usize,
 ) -> Result<()> {
-    match precision {
-        Precision::F32 => stream.write(values, to),
-        Precision::F16 => stream.write(&Vec::<f16>::from_f32_slice(values), to),
-        Precision::Bf16 => stream.write(&Vec::<bf16>::from_f32_slice(values), to),
-    }
+    let mut words = vec![0u32; values.len()];
+    let rounded = &mut cast_slice_mut(&mut words)[..values.len() * bytes(precision)];
+    round(values, precision, rounded);
+    stream.write(rounded, to, first * bytes(precision))
 }
 
 /// New memory that holds `values`, rounded to `precision`.
 pub(super) fn store(stream: &Stream, values: &[f32], precision: Precision) -> Result<Memory> {
     let memory = Memory::new(&stream.context, values.len() * bytes(precision))?;
-    write(stream, values, precision, &memory)?;
+    write(stream, values, precision, &memory, 0)?;
     Ok(memory)
 }
 
@@ -37,11 +52,11 @@ pub(super) fn read(
     stream: &Stream,
     from: &Memory,
     precision: Precision,
-    count: usize,
+    wanted: Range<usize>,
 ) -> Result<Vec<f32>> {
     match precision {
-        Precision::F32 => stream.read(from, count),
-        Precision::F16 => Ok(stream.read::<f16>(from, count)?.to_f32_vec()),
-        Precision::Bf16 => Ok(stream.read::<bf16>(from, count)?.to_f32_vec()),
+        Precision::F32 => stream.read(from, wanted),
+        Precision::F16 => Ok(stream.read::<f16>(from, wanted)?.to_f32_vec()),
+        Precision::Bf16 => Ok(stream.read::<bf16>(from, wanted)?.to_f32_vec()),
     }
 }

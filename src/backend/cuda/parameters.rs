@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
-use candle_core::{CpuStorage, DType, Storage, Tensor};
+use candle_core::Tensor;
+use rayon::prelude::*;
 
 use super::{
     context::{Memory, Stream},
+    gpu::Gpu,
     operand,
 };
 use crate::{
     Result,
-    backend::{Affine, Precision, Role},
+    backend::{Affine, LinearSource, Precision, Role, floats},
     error::TensorResult,
 };
+
+/// About as many weights as one thread reads and rounds at once: they stay in its cache.
+const PIECE_VALUES: usize = 32 << 10;
 
 /// `[rows, width]` in f32.
 pub(crate) struct Table {
@@ -42,7 +47,7 @@ pub(crate) struct Linear {
 impl Table {
     pub(super) fn load(stream: &Stream, table: &Tensor) -> Result<Self> {
         let (rows, width) = table.dims2().or_data_error()?;
-        Ok(Self { values: store(stream, table, Precision::F32)?, rows, width })
+        Ok(Self { values: stream.store(&floats(table)?)?, rows, width })
     }
 }
 
@@ -50,8 +55,8 @@ impl Norm {
     pub(super) fn load(stream: &Stream, parameters: &Affine, epsilon: f32) -> Result<Self> {
         let width = parameters.weight.dims1().or_data_error()?;
         Ok(Self {
-            weight: store(stream, &parameters.weight, Precision::F32)?,
-            bias: stream.store(&bias(parameters, width, 1.0)?)?,
+            weight: stream.store(&floats(&parameters.weight)?)?,
+            bias: stream.store(&parameters.bias()?)?,
             epsilon,
             width,
         })
@@ -60,44 +65,43 @@ impl Norm {
 
 impl Linear {
     pub(super) fn load(
-        stream: &Stream,
-        parameters: &Affine,
+        gpu: &Gpu,
+        source: &dyn LinearSource,
         role: Role,
         precision: Precision,
     ) -> Result<Self> {
-        let (outputs, inputs) = parameters.weight.dims2().or_data_error()?;
+        let [outputs, inputs] = source.shape();
         let (scale, bias_precision) = match role {
             Role::AttentionOut { scale } | Role::Down { scale } => (scale, Precision::F32),
             Role::Qkv | Role::Up(_) => (1.0, precision),
         };
-        let bias = operand::store(stream, &bias(parameters, outputs, scale)?, bias_precision)?;
-        let weight = store(stream, &parameters.weight, precision)?;
+        let bias: Vec<f32> = source.bias()?.into_iter().map(|value| value * scale).collect();
+        let bias = operand::store(&gpu.compute, &bias, bias_precision)?;
+        let weight = upload(gpu, source, precision)?;
         Ok(Self { weight, bias: Arc::new(bias), role, inputs, outputs })
     }
 }
 
-fn bias(parameters: &Affine, count: usize, scale: f32) -> Result<Vec<f32>> {
-    let Some(bias) = &parameters.bias else {
-        return Ok(vec![0.0; count]);
-    };
-    let values = bias.to_dtype(DType::F32).and_then(|bias| bias.reshape(count)?.to_vec1::<f32>());
-    Ok(values.or_data_error()?.into_iter().map(|value| value * scale).collect())
-}
-
-/// Reads the tensor in place where it can: loading a large model is all copying.
-fn store(stream: &Stream, tensor: &Tensor, precision: Precision) -> Result<Memory> {
-    let (storage, layout) = tensor.storage_and_layout();
-    if let (Storage::Cpu(values), Some((start, end))) = (&*storage, layout.contiguous_offsets()) {
-        match (values, precision) {
-            (CpuStorage::F32(all), _) => {
-                return operand::store(stream, &all[start..end], precision);
-            }
-            (CpuStorage::F16(all), Precision::F16) => return stream.store(&all[start..end]),
-            (CpuStorage::BF16(all), Precision::Bf16) => return stream.store(&all[start..end]),
-            _ => {}
-        }
+/// All cores read and round rows straight into pinned memory, which then goes up in one copy.
+fn upload(gpu: &Gpu, source: &dyn LinearSource, precision: Precision) -> Result<Memory> {
+    let [outputs, inputs] = source.shape();
+    let row_bytes = inputs * operand::bytes(precision);
+    let weight = Memory::new(&gpu.context, outputs * row_bytes)?;
+    let mut staging = gpu.staging();
+    // SAFETY: each copy from this memory is waited for before the lock is given up.
+    let staging = unsafe { staging.values::<u8>() };
+    let staged_rows = staging.len() / row_bytes;
+    let piece_rows = (PIECE_VALUES / inputs).max(1);
+    for first in (0..outputs).step_by(staged_rows) {
+        let staged = &mut staging[..staged_rows.min(outputs - first) * row_bytes];
+        let pieces = staged.par_chunks_mut(piece_rows * row_bytes).enumerate();
+        pieces.try_for_each_init(Vec::new, |rows, (index, piece)| {
+            rows.resize(piece.len() / row_bytes * inputs, 0.0);
+            source.read_rows(first + index * piece_rows, rows)?;
+            operand::round(rows, precision, piece);
+            Result::Ok(())
+        })?;
+        gpu.compute.write(staged, &weight, first * row_bytes)?;
     }
-    drop(storage);
-    let widened = tensor.to_dtype(DType::F32).and_then(|all| all.flatten_all()?.to_vec1::<f32>());
-    operand::store(stream, &widened.or_data_error()?, precision)
+    Ok(weight)
 }

@@ -1,9 +1,17 @@
 //! What each wrapper of kernels/primitives.cuh must give, from the PTX manual's own description.
-//! The simulator replaces those wrappers, so on a card these are the first checks that matter.
+//! The simulator rests on the same description, so on a GPU these are the first checks that matter.
+
+use std::sync::Arc;
 
 use half::{bf16, f16};
 
-use super::{context::Memory, gpu::Gpu, kernels::WARP, module::launch};
+use super::{
+    context::Memory,
+    driver::{AMPERE, Card, TURING},
+    gpu::Gpu,
+    kernels::WARP,
+    module::{Kernel, launch},
+};
 use crate::Result;
 
 /// Sixteen bytes for each lane of a warp.
@@ -20,14 +28,14 @@ pub(crate) struct Primitive {
 
 impl Primitive {
     /// Runs the kernel, and describes its first wrong word if it has one.
-    pub(crate) fn first_fault(&self, gpu: &Gpu) -> Result<Option<String>> {
+    pub(crate) fn first_fault(&self, gpu: &Arc<Gpu>) -> Result<Option<String>> {
         let name = format!("primitive_{}", self.name);
-        let kernel = gpu.module("primitives")?.kernel(&name, WARP, size_of::<Chunks>())?;
+        let kernel = Kernel::new(gpu, name, WARP, size_of::<Chunks>());
         let input = gpu.compute.store(&self.input)?;
         let output = Memory::new(&gpu.context, size_of::<Chunks>())?;
         // SAFETY: each kernel takes two pointers, reads the chunks of its input and writes one.
-        unsafe { launch!(kernel, &gpu.compute, [1, 1], input.address(), output.address())? };
-        let found = gpu.compute.read::<u32>(&output, 4 * WARP)?;
+        unsafe { launch!(kernel, [1, 1], input.address(), output.address())? };
+        let found = gpu.compute.read::<u32>(&output, 0..4 * WARP)?;
         let mut words = found.iter().zip(self.expected.as_flattened()).enumerate();
         let wrong = words.find(|(_, (found, wanted))| found.abs_diff(**wanted) > self.tolerance);
         Ok(wrong.map(|(index, (found, wanted))| {
@@ -36,8 +44,8 @@ impl Primitive {
     }
 }
 
-/// Every primitive, simplest first.
-pub(crate) fn all() -> Vec<Primitive> {
+/// Every primitive that `card` has, simplest first.
+pub(crate) fn all(card: &Card) -> Vec<Primitive> {
     let exact =
         |name, input, expected| Primitive { name, input: vec![input], expected, tolerance: 0 };
     // Each 16-bit element is its own index.
@@ -58,21 +66,26 @@ pub(crate) fn all() -> Vec<Primitive> {
     };
     let (to_f16, to_bf16) = (|x| f16::from_f32(x).to_bits(), |x| bf16::from_f32(x).to_bits());
     let even_lanes = chunks(|lane, word| if lane % 2 == 0 { counting[lane][word] } else { 0 });
-    vec![
+    let mut all = vec![
         exact("copy", counting, counting),
         conversion("convert_f16", to_f16, |bits| f16::from_bits(bits).to_f32()),
-        conversion("convert_bf16", to_bf16, |bits| bf16::from_bits(bits).to_f32()),
         Primitive {
             tolerance: 4,
             ..exact("ex2", first_word(&exponent), first_word(&|lane| exponent(lane).exp2()))
         },
         exact("shuffle", first_word(&|lane| lane as f32), first_word(&|lane| (lane ^ 5) as f32)),
         exact("cp_async", counting, even_lanes),
-        exact("ldmatrix", counting, matrices(false)),
-        exact("ldmatrix_transposed", counting, matrices(true)),
-        product("mma_f16", to_f16),
-        product("mma_bf16", to_bf16),
-    ]
+    ];
+    if card.capability >= TURING {
+        all.push(exact("ldmatrix", counting, matrices(false)));
+        all.push(exact("ldmatrix_transposed", counting, matrices(true)));
+        all.push(product("mma_f16", to_f16));
+    }
+    if card.capability >= AMPERE {
+        all.push(conversion("convert_bf16", to_bf16, |bits| bf16::from_bits(bits).to_f32()));
+        all.push(product("mma_bf16", to_bf16));
+    }
+    all
 }
 
 fn chunks(word: impl Fn(usize, usize) -> u32) -> Chunks {

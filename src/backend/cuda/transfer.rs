@@ -77,6 +77,11 @@ impl Transfers {
         &self.slots[self.next].output
     }
 
+    /// Gives up a batch that was begun and never submitted, once it no longer uses its slot.
+    pub(super) fn abandon(&mut self, gpu: &Gpu) -> Result<()> {
+        self.current.take().map_or(Ok(()), |_| gpu.compute.synchronize())
+    }
+
     /// Sends `batch` up, and holds the compute stream until it has arrived.
     pub(super) fn begin(
         &mut self,
@@ -89,10 +94,7 @@ impl Transfers {
             return Err(Error::usage("too many batches are pending"));
         }
         check_fit(batch, layout)?;
-        if self.current.take().is_some() {
-            // A batch that was never submitted may still be using this slot.
-            gpu.compute.synchronize()?;
-        }
+        self.abandon(gpu)?;
         let slot = &mut self.slots[self.next];
         let (tokens, spans) = (batch.tokens.len(), batch.spans.len());
         let lengths = batch.spans.iter().map(|span| span.rows.len());
@@ -105,7 +107,7 @@ impl Transfers {
             *word = value as u32;
         }
         // SAFETY: the words are not touched again until this batch has been waited for.
-        unsafe { gpu.upload.start_upload(words, &slot.input)? };
+        unsafe { gpu.upload.start_upload(words, &slot.input, 0)? };
         gpu.upload.record(&slot.uploaded)?;
         gpu.compute.follow(&slot.uploaded)?;
 
@@ -136,7 +138,7 @@ impl Transfers {
             // SAFETY: the slot's last results have been taken, and `wait` comes before the next use.
             unsafe {
                 let values = &mut slot.host_output.values::<f32>()[..count];
-                gpu.download.start_download(&slot.output, values)?;
+                gpu.download.start_download(&slot.output, 0, values)?;
             }
         }
         gpu.download.record(&slot.downloaded)?;

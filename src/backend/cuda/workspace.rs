@@ -1,15 +1,14 @@
-//! The buffers, plans and kernels of a workspace, and the operations on them. Everything is made
-//! in [`Workspace::new`]: an operation only queues work.
+//! The buffers, plans and kernels of a workspace, and the operations on them. The buffers are made
+//! at once, and each plan and kernel at its first use. From then on an operation only queues work.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{
-    Cuda, Residual,
+    Bias, Cuda, Dimensions, Matmul,
     context::{Address, Memory},
-    footprint::{Sizes, up_outputs},
+    footprint::Sizes,
     gemm::{Operands, Plan, Product},
-    gpu::Gpu,
-    kernels::{GELU_BLOCK, Kernels, POOL_BLOCK, SWIGLU_BLOCK},
+    kernels::{BIAS_BLOCK, GELU_BLOCK, Kernels, POOL_BLOCK, SWIGLU_BLOCK},
     module::{Kernel, launch},
     operand,
     parameters::{Linear, Norm, Table},
@@ -25,9 +24,9 @@ const MAX_TOKENS: usize = 1 << 24;
 
 pub(crate) struct Workspace {
     layout: Layout,
-    precision: Precision,
     kernels: Kernels,
-    plans: Plans,
+    /// Indexed by [`Matmul`].
+    plans: [Option<Plan>; 4],
     stream: Memory,
     normed: Memory,
     qkv: Memory,
@@ -37,49 +36,10 @@ pub(crate) struct Workspace {
     /// Empty without rotary.
     cosines: Memory,
     sines: Memory,
-    /// Under [`Residual::InNorm`], the bias of a branch that waits in `normed` to be added.
+    /// With the residual in the norm, the bias of a branch that waits in `normed` to be added.
     waiting_branch: Option<Arc<Memory>>,
     transfers: Transfers,
-    gpu: Arc<Gpu>,
-}
-
-struct Plans {
-    qkv: Plan,
-    attention_out: Plan,
-    up: Plan,
-    down: Plan,
-}
-
-impl Plans {
-    fn new(cuda: &Cuda, layout: &Layout) -> Result<Self> {
-        let Layout { width, hidden, activation, .. } = *layout;
-        let operands = cuda.precision;
-        let plan = |product| Plan::new(&cuda.gpu.blas, product);
-        let plain = |inputs, outputs| Product {
-            inputs,
-            outputs,
-            operands,
-            result: operands,
-            bias: true,
-            accumulate: false,
-        };
-        let branch = |inputs| {
-            let whole = plain(inputs, width);
-            let in_linear = Product { result: Precision::F32, accumulate: true, ..whole };
-            let in_norm = Product { bias: false, ..whole };
-            match cuda.residual {
-                // Mixed types with a bias are documented, but are the less trodden path.
-                Residual::InLinear => plan(in_linear).or_else(|_| plan(in_norm)),
-                Residual::InNorm => plan(in_norm),
-            }
-        };
-        Ok(Self {
-            qkv: plan(plain(width, 3 * width))?,
-            attention_out: branch(width)?,
-            up: plan(plain(width, up_outputs(hidden, activation)))?,
-            down: branch(hidden)?,
-        })
-    }
+    cuda: Cuda,
 }
 
 /// Kernels trust the shapes that they are given.
@@ -89,7 +49,7 @@ fn ensure_fit(fits: bool, what: &str) -> Result<()> {
 
 impl Workspace {
     pub(super) fn new(cuda: &Cuda, layout: &Layout) -> Result<Self> {
-        let Cuda { gpu, precision, attention, .. } = cuda;
+        let Cuda { gpu, precision, method, .. } = cuda;
         if layout.capacity.tokens > MAX_TOKENS {
             let message = format!("a batch on a card holds at most {MAX_TOKENS} tokens");
             return Err(Error::new(ErrorKind::OutOfMemory, message));
@@ -101,9 +61,13 @@ impl Workspace {
         let memory = |bytes| Memory::new(&gpu.context, bytes);
         Ok(Self {
             layout: layout.clone(),
-            precision: *precision,
-            kernels: Kernels::new(gpu, layout, *precision, *attention)?,
-            plans: Plans::new(cuda, layout)?,
+            kernels: Kernels::new(
+                gpu,
+                &Dimensions::of_block(layout),
+                *precision,
+                method.attention,
+            )?,
+            plans: Default::default(),
             stream: memory(sizes.stream)?,
             normed: memory(sizes.operand)?,
             qkv: memory(sizes.qkv)?,
@@ -114,25 +78,27 @@ impl Workspace {
             sines: gpu.compute.store(&sines)?,
             waiting_branch: None,
             transfers: Transfers::new(gpu, &sizes)?,
-            gpu: gpu.clone(),
+            cuda: cuda.clone(),
         })
     }
 
-    /// Where the residual is added, given what cuBLASLt offers here.
-    pub(crate) fn residual(&self) -> Residual {
-        match self.plans.attention_out.product.accumulate && self.plans.down.product.accumulate {
-            true => Residual::InLinear,
-            false => Residual::InNorm,
-        }
+    /// Goes on with the method of `cuda`, from the next batch on. The buffers keep their values.
+    pub(crate) fn switch_to(&mut self, cuda: &Cuda) -> Result<()> {
+        ensure_fit(cuda.precision == self.cuda.precision, "a precision")?;
+        let model = Dimensions::of_block(&self.layout);
+        self.kernels = Kernels::new(&cuda.gpu, &model, cuda.precision, cuda.method.attention)?;
+        self.plans = Default::default();
+        self.cuda = cuda.clone();
+        self.transfers.abandon(&cuda.gpu)
     }
 
     pub(super) fn begin(&mut self, batch: &Batch) -> Result<()> {
         self.waiting_branch = None;
-        self.transfers.begin(&self.gpu, &self.layout, self.kernels.tile_queries, batch)
+        self.transfers.begin(&self.cuda.gpu, &self.layout, self.kernels.tile_queries, batch)
     }
 
     pub(super) fn submit(&mut self) -> Result<()> {
-        self.transfers.submit(&self.gpu)
+        self.transfers.submit(&self.cuda.gpu)
     }
 
     pub(super) fn wait(&mut self, output: &mut Output) -> Result<()> {
@@ -150,7 +116,6 @@ impl Workspace {
         unsafe {
             launch!(
                 self.kernels.embed,
-                &self.gpu.compute,
                 [batch.tokens, 1],
                 self.stream.address(),
                 batch.row_table,
@@ -193,7 +158,6 @@ impl Workspace {
         unsafe {
             launch!(
                 kernel,
-                &self.gpu.compute,
                 [self.transfers.current()?.tokens, 1],
                 input,
                 output,
@@ -216,7 +180,6 @@ impl Workspace {
         unsafe {
             launch!(
                 self.kernels.add_norm,
-                &self.gpu.compute,
                 [self.transfers.current()?.tokens, 1],
                 self.stream.address(),
                 self.normed.address(),
@@ -232,41 +195,54 @@ impl Workspace {
     /// A linear without its activation.
     pub(crate) fn multiply(&mut self, linear: &Linear) -> Result<()> {
         self.add_branch(None)?;
-        let plans = &mut self.plans;
-        let (plan, input, mut output, branch) = match linear.role {
-            Role::Qkv => (&mut plans.qkv, &self.normed, &self.qkv, None),
-            Role::Up(activation) => {
-                ensure_fit(activation == self.layout.activation, "an activation")?;
-                let output =
-                    if activation == Activation::Gelu { &self.hidden } else { &self.gated };
-                (&mut plans.up, &self.normed, output, None)
-            }
-            Role::AttentionOut { scale } => {
-                (&mut plans.attention_out, &self.context, &self.stream, Some(scale))
-            }
-            Role::Down { scale } => (&mut plans.down, &self.hidden, &self.stream, Some(scale)),
+        let (input, output, scale) = match linear.role {
+            Role::Qkv => (&self.normed, &self.qkv, 1.0),
+            Role::Up(Activation::Gelu) => (&self.normed, &self.hidden, 1.0),
+            Role::Up(Activation::SwiGlu) => (&self.normed, &self.gated, 1.0),
+            Role::AttentionOut { scale } => (&self.context, &self.stream, scale),
+            Role::Down { scale } => (&self.hidden, &self.stream, scale),
         };
-        let Product { inputs, outputs, accumulate, .. } = plan.product;
-        ensure_fit((inputs, outputs) == (linear.inputs, linear.outputs), "a linear")?;
-        if branch.is_some() && !accumulate {
-            output = &self.normed;
-            self.waiting_branch = Some(linear.bias.clone());
+        if let Role::Up(activation) = linear.role {
+            ensure_fit(activation == self.layout.activation, "an activation")?;
         }
+        let (cuda, matmul) = (&self.cuda, Matmul::of(linear.role));
+        let way = cuda.method.way(matmul);
+        let plan = match &mut self.plans[matmul as usize] {
+            Some(plan) => plan,
+            none => {
+                let product = cuda.product(&Dimensions::of_block(&self.layout), matmul);
+                none.insert(Plan::new(&cuda.blas, product, way.rank)?)
+            }
+        };
+        let Product { inputs, outputs, .. } = plan.product;
+        ensure_fit((inputs, outputs) == (linear.inputs, linear.outputs), "a linear")?;
+
+        let is_left_to_norm = cuda.method.leaves_to_norm(matmul);
         let operands = Operands {
             tokens: self.transfers.current()?.tokens,
-            scale: branch.unwrap_or(1.0),
+            scale,
             input: input.address(),
             weight: linear.weight.address(),
             bias: linear.bias.address(),
-            output: output.address(),
+            output: if is_left_to_norm { self.normed.address() } else { output.address() },
         };
         // SAFETY: the weight has the plan's shape, and the buffers were sized from the same layout.
-        unsafe { plan.run(&self.gpu.compute, &operands) }
+        unsafe { plan.run(&cuda.gpu.compute, &operands)? };
+        if is_left_to_norm {
+            self.waiting_branch = Some(linear.bias.clone());
+        } else if way.bias == Bias::Separate {
+            let Kernels { bias_stream, bias_operand, .. } = &self.kernels;
+            let kernel = if matmul.is_branch() { bias_stream } else { bias_operand };
+            let grid = [operands.tokens, outputs.div_ceil(BIAS_BLOCK)];
+            // SAFETY: the types are those of bias.cu, since a bias has the type of its result.
+            unsafe { launch!(kernel, grid, operands.output, operands.bias, outputs as i32)? };
+        }
+        Ok(())
     }
 
     /// Completes `Hidden` after the product of [`Role::Up`].
     pub(crate) fn activate(&self) -> Result<()> {
-        let (kernel, queue) = (&self.kernels.activation, &self.gpu.compute);
+        let kernel = &self.kernels.activation;
         let (tokens, width) = (self.transfers.current()?.tokens, self.layout.hidden);
         let (gated, hidden) = (self.gated.address(), self.hidden.address());
         // SAFETY: the types are those of gelu.cu and swiglu.cu, and the buffers hold the batch.
@@ -274,18 +250,18 @@ impl Workspace {
             match self.layout.activation {
                 Activation::Gelu => {
                     let count = tokens * width;
-                    launch!(kernel, queue, [count.div_ceil(GELU_BLOCK), 1], hidden, count as u64)
+                    launch!(kernel, [count.div_ceil(GELU_BLOCK), 1], hidden, count as u64)
                 }
                 Activation::SwiGlu => {
                     let grid = [tokens, width.div_ceil(SWIGLU_BLOCK)];
-                    launch!(kernel, queue, grid, gated, hidden, width as i32)
+                    launch!(kernel, grid, gated, hidden, width as i32)
                 }
             }
         }
     }
 
     pub(super) fn attention(&self, norms: Option<&[Norm; 2]>) -> Result<()> {
-        let part_bytes = (self.layout.width * operand::bytes(self.precision)) as Address;
+        let part_bytes = (self.layout.width * operand::bytes(self.cuda.precision)) as Address;
         for (part, norm) in (0..).zip(norms.into_iter().flatten()) {
             let rows = self.qkv.address() + part * part_bytes;
             // SAFETY: queries and keys are operands, in rows that are three widths apart.
@@ -297,7 +273,6 @@ impl Workspace {
         unsafe {
             launch!(
                 self.kernels.attention,
-                &self.gpu.compute,
                 [batch.tiles * self.layout.heads, 1],
                 self.qkv.address(),
                 self.context.address(),
@@ -327,7 +302,6 @@ impl Workspace {
             unsafe {
                 launch!(
                     self.kernels.pool,
-                    &self.gpu.compute,
                     [batch.spans, width.div_ceil(POOL_BLOCK)],
                     self.stream.address(),
                     output.part(index * bytes, bytes)?,
@@ -340,32 +314,32 @@ impl Workspace {
         if *rows {
             let bytes = batch.tokens * row_bytes;
             let at = batch.pooled_values * size_of::<f32>() + tap * bytes;
-            self.gpu.compute.copy(&self.stream, output, at, bytes)?;
+            self.cuda.gpu.compute.copy(&self.stream, output, at, bytes)?;
         }
         Ok(())
     }
 
-    pub(super) fn read(&mut self, buffer: Buffer) -> Result<Vec<f32>> {
+    pub(super) fn read(&mut self, buffer: Buffer, rows: Range<usize>) -> Result<Vec<f32>> {
         self.add_branch(None)?;
         let (memory, precision, columns) = self.describe(buffer);
-        let count = self.transfers.current()?.tokens * columns;
-        operand::read(&self.gpu.compute, memory, precision, count)
+        let values = rows.start * columns..rows.end * columns;
+        operand::read(&self.cuda.gpu.compute, memory, precision, values)
     }
 
-    pub(super) fn write(&mut self, buffer: Buffer, values: &[f32]) -> Result<()> {
+    pub(super) fn write(&mut self, buffer: Buffer, first_row: usize, values: &[f32]) -> Result<()> {
         self.add_branch(None)?;
-        let (memory, precision, _) = self.describe(buffer);
-        operand::write(&self.gpu.compute, values, precision, memory)
+        let (memory, precision, columns) = self.describe(buffer);
+        operand::write(&self.cuda.gpu.compute, values, precision, memory, first_row * columns)
     }
 
     fn describe(&self, buffer: Buffer) -> (&Memory, Precision, usize) {
         let Layout { width, hidden, .. } = self.layout;
         match buffer {
             Buffer::Stream => (&self.stream, Precision::F32, width),
-            Buffer::Normed => (&self.normed, self.precision, width),
-            Buffer::Qkv => (&self.qkv, self.precision, 3 * width),
-            Buffer::Context => (&self.context, self.precision, width),
-            Buffer::Hidden => (&self.hidden, self.precision, hidden),
+            Buffer::Normed => (&self.normed, self.cuda.precision, width),
+            Buffer::Qkv => (&self.qkv, self.cuda.precision, 3 * width),
+            Buffer::Context => (&self.context, self.cuda.precision, width),
+            Buffer::Hidden => (&self.hidden, self.cuda.precision, hidden),
         }
     }
 }

@@ -62,7 +62,7 @@ pub(super) struct Stored {
     pub(super) file: usize,
     pub(super) bytes: Range<u64>,
     /// A matrix stored column by column, as PyTorch saves a transposed view.
-    by_columns: bool,
+    pub(super) by_columns: bool,
 }
 
 /// What the header of one file says.

@@ -86,14 +86,23 @@ fn two_finishers_replace_the_old_archive_once() {
     race(&scene, |_, _| true, finishes, || finishes(&Unsynced));
 }
 
+/// Publishes the second block's pooled chunk, filled with `value`.
+fn publish(partial: &Partial, value: f32) -> crate::Result<crate::archive::Checksums> {
+    let shape = &partial.store.header.shape;
+    let signal = &shape.pooled_signals()[0];
+    let mut buffer = crate::archive::ChunkBuffer::default();
+    let mut chunk = buffer.begin(shape, signal);
+    chunk.extend(&vec![value; 2 * shape.width])?;
+    partial.publish_chunk(1, signal, 1, &chunk.encode()?)
+}
+
 #[test]
 fn of_two_writers_with_different_bits_the_first_wins_and_both_record_its_checksum() {
     let scene = Scene::new();
     let partial = Partial::new(&Unsynced, half_done(&scene));
     let shape = &partial.store.header.shape;
-    let signal = &shape.pooled_signals()[0];
-    let first = partial.write_chunk(1, signal, 1, vec![1.0; 2 * shape.width]).unwrap();
-    let second = partial.write_chunk(1, signal, 1, vec![2.0; 2 * shape.width]).unwrap();
+    let first = publish(&partial, 1.0).unwrap();
+    let second = publish(&partial, 2.0).unwrap();
     partial.record_block(1, &second).unwrap();
     partial.record_block(1, &first).unwrap();
     assert_eq!(partial.finish().unwrap(), Outcome::Finished);
@@ -108,8 +117,7 @@ fn a_straggler_cannot_write_into_another_jobs_archive() {
     (scene.settings.run.overwrite, scene.settings.input.max_residues) = (true, 4);
     half_done(&scene);
     let before = snapshot(&scene.disk());
-    let shape = &straggler.store.header.shape;
-    straggler.write_chunk(1, &shape.pooled_signals()[0], 1, vec![1.0; shape.width]).unwrap_err();
+    publish(&straggler, 1.0).unwrap_err();
     straggler.finish().unwrap_err();
     assert!(!straggler.is_overtaken());
     assert_eq!(snapshot(&scene.disk()), before);

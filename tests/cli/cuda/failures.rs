@@ -20,7 +20,7 @@ fn hide(folder: &Path, names: [&str; 2]) {
 /// A job that has the simulated driver, and no cuBLASLt on the loader's path or in its environment.
 fn without_cublaslt(job: &Job, device: &str) -> Command {
     let folder = job.0.path();
-    symlink(SIMULATOR.join("libcuda.so.1"), folder.join("libcuda.so")).unwrap();
+    symlink(SIMULATOR.join("libcuda.so.1"), folder.join("libcuda.so.1")).unwrap();
     hide(folder, ["libcublasLt.so.12", "libcublasLt.so.13"]);
     let mut command = with_libraries(folder);
     for variable in ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PATH", "HOME"] {
@@ -68,9 +68,20 @@ fn a_stub_driver_is_named_and_is_passed_over_only_if_it_hides_no_real_one() {
 }
 
 #[test]
+fn a_toolkits_stubs_folder_does_not_hide_the_driver() {
+    let job = Job::new(1);
+    // A library that loads, as a stub does, and is no driver.
+    symlink(SIMULATOR.join("libcublasLt.so.12"), job.path("libcuda.so")).unwrap();
+    let folders = std::env::join_paths([job.0.path(), &SIMULATOR]).unwrap();
+    let run = job.on("auto").env("LD_LIBRARY_PATH", folders).assert().success();
+    assert_eq!(json(&run)["device"], "cuda:0");
+}
+
+#[test]
 fn a_card_that_cannot_be_used_is_an_error_even_for_auto() {
     for (variable, value, cause) in [
-        ("CUDA_SIM_CAPABILITY", "75", "compute capability 7.5, and 8.0 (Ampere)"),
+        ("CUDA_SIM_CAPABILITY", "61", "compute capability 6.1, and 7.0 (Volta)"),
+        ("CUDA_SIM_FAULT", "unknown-code", "unknown error (CUDA error 225)"),
         ("CUDA_SIM_DRIVER", "11080", "supports CUDA 11.8, and 12.0 is needed"),
         ("CUDA_SIM_FAULT", "mismatch", "cannot start the NVIDIA driver"),
         ("ESM_INFER_CUBLASLT", "/nowhere/libcublasLt.so", "/nowhere/libcublasLt.so"),

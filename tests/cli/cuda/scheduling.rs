@@ -31,7 +31,7 @@ fn the_loop_only_queues_work_and_copies_through_pinned_memory() {
     job.on("cuda").args(["--batch-tokens", "200", "--per-residue"]).assert().success();
     let calls = job.calls(0);
     let uploads = calls.iter().enumerate().filter(|(_, call)| *call == "(pinned upload)");
-    let first = uploads.map(|(index, _)| index).nth(1).unwrap();
+    let first = uploads.map(|(index, _)| index).rev().nth(job.batches(0) - 1).unwrap();
     let last = calls.iter().rposition(|call| call == "cuEventSynchronize").unwrap();
 
     let (mut pending, mut most_pending) = (0, 0);
@@ -47,14 +47,27 @@ fn the_loop_only_queues_work_and_copies_through_pinned_memory() {
 }
 
 #[test]
-fn the_budget_comes_from_free_memory() {
+fn the_budget_comes_from_free_memory_and_is_no_more_than_the_job_needs() {
     // A token takes 864 bytes of activations, so 1.5 MB is room for 1,024 and not for 2,048.
-    for (spare, budget) in [(1 << 30, 32_768), (1_500_000, 1024)] {
-        let job = Job::new(3);
+    for (spare, budget) in [(1 << 30, None), (1_500_000, Some(1024))] {
+        let job = Job::new(60);
         let run = job.on("cuda").env("CUDA_SIM_MEMORY", (SCRATCH + spare).to_string()).assert();
         assert!(!stderr(&run).contains("warning"));
+        let budget = budget.or(json(&run)["input_tokens"].as_u64()).unwrap();
         assert_says(run, 0, &[&format!("batches of {budget} tokens")]);
     }
+}
+
+#[test]
+fn only_the_kernels_that_run_are_compiled_and_before_any_weight_goes_up() {
+    let job = Job::new(2);
+    job.on("cuda").assert().success();
+    let calls = job.calls(0);
+    let first_upload = calls.iter().position(|call| call.ends_with("upload)")).unwrap();
+    let compiled =
+        |calls: &[String]| calls.iter().filter(|call| call.contains("ModuleLoad")).count();
+    // The embedding, two norms, attention, GELU and pooling.
+    assert_eq!((compiled(&calls[..first_upload]), compiled(&calls)), (6, 6));
 }
 
 #[test]
@@ -66,7 +79,13 @@ fn running_out_of_memory_halves_the_budget_and_changes_no_bit() {
     let mut command = job.on("cuda");
     command.env("CUDA_SIM_MEMORY", (1 << 30).to_string());
     command.env("CUDA_SIM_TAKEN", ((1 << 30) - SCRATCH - 1_500_000).to_string());
-    assert_says(command.assert(), 0, &["no room for batches of 32768 tokens; going on with 1024"]);
+    let run = command.assert();
+    let all = json(&run)["input_tokens"].as_u64().unwrap();
+    assert_says(
+        run,
+        0,
+        &[&format!("no room for batches of {all} tokens; going on with {}", all / 2)],
+    );
     assert_eq!(job.batches(0), 3);
     assert_eq!(job.take_bits(), expected);
 }
@@ -74,7 +93,7 @@ fn running_out_of_memory_halves_the_budget_and_changes_no_bit() {
 #[test]
 fn a_model_that_cannot_fit_gives_both_sizes() {
     // Three layers of 4 * 48 * 48 + 2 * 48 * 96 weights are 108 KiB in f16.
-    for (spare, free) in [(50 << 10, "50.00 KiB"), (200 << 10, "200.00 KiB")] {
+    for (spare, free) in [(50 << 10, "50.00 KiB"), (150 << 10, "150.00 KiB")] {
         let job = Job::new(3);
         let run = job.on("cuda").env("CUDA_SIM_MEMORY", (SCRATCH + spare).to_string()).assert();
         assert_says(run, 3, &["does not fit cuda:0", "108.00 KiB in f16", free]);

@@ -1,0 +1,131 @@
+//! Choosing devices and a precision, and loading the model onto them.
+
+use std::thread;
+
+use serde::Serialize;
+
+use super::{Fallback, Wanted, gpus::Gpus};
+use crate::{
+    Result,
+    backend::{Capacity, MAX_OUTPUT_BYTES, Precision, cpu::Cpu},
+    model::{Architecture, Encoder, Engine, Family, Request, Runner, Weights},
+    progress::Progress,
+};
+
+/// Where the user wants the model to run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Device {
+    #[default]
+    Auto,
+    Cpu,
+    /// These GPUs, without repeats, or every visible one if the list is empty.
+    Cuda(Vec<usize>),
+}
+
+/// The devices that will be used, known to be usable but holding no model yet.
+pub(crate) enum Devices {
+    Cpu,
+    Cuda(Gpus),
+}
+
+/// What to load, and for what work.
+pub(crate) struct Load<'a> {
+    pub(crate) architecture: &'a Architecture,
+    pub(crate) weights: &'a dyn Weights,
+    pub(crate) request: &'a Request,
+    pub(crate) precision: Precision,
+    /// Tokens in the longest span, with BOS and EOS.
+    pub(crate) span_tokens: usize,
+    /// Tokens in all the work: no batch needs room for more.
+    pub(crate) all_tokens: usize,
+    /// The token budget, if the user set one.
+    pub(crate) batch_tokens: Option<usize>,
+    pub(crate) threads: usize,
+}
+
+impl Load<'_> {
+    /// The user's budget or else `default`, but no more than the work needs.
+    pub(super) fn capacity(&self, default: Capacity) -> Capacity {
+        let budget = self.batch_tokens.unwrap_or(default.tokens);
+        Capacity::new(budget.min(self.all_tokens), self.span_tokens)
+    }
+}
+
+/// One engine for each device, and what it took to get them working.
+pub(crate) struct Started {
+    pub(crate) engines: Vec<Box<dyn Engine>>,
+    pub(crate) fallbacks: Vec<Fallback>,
+}
+
+impl Devices {
+    /// Quick, so that a job fails before it reads its input.
+    pub(crate) fn select(device: &Device, wanted: Wanted, progress: &dyn Progress) -> Result<Self> {
+        let gpus = match device {
+            Device::Cpu => None,
+            Device::Auto => Gpus::if_any(wanted, progress)?,
+            Device::Cuda(indices) => Some(Gpus::required(indices, wanted)?),
+        };
+        Ok(gpus.map_or(Self::Cpu, Self::Cuda))
+    }
+
+    /// As the summary gives it: `cpu` or `cuda:0,2`.
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Cpu => "cpu".into(),
+            Self::Cuda(gpus) => gpus.name(),
+        }
+    }
+
+    /// What `auto` means here.
+    pub(crate) fn default_precision(&self, architecture: &Architecture) -> Precision {
+        let best = match architecture.family {
+            // As in its own SDK. Nothing shows that its activations stay within the range of f16.
+            Family::EsmC => Precision::Bf16,
+            _ => Precision::F16,
+        };
+        if self.obstacle_to(best).is_none() { best } else { Precision::F32 }
+    }
+
+    /// Why these devices cannot compute in `precision`, if they cannot.
+    pub(crate) fn obstacle_to(&self, precision: Precision) -> Option<String> {
+        match self {
+            Self::Cpu if precision == Precision::F32 => None,
+            Self::Cpu => Some("needs a GPU, and this job would run on the CPU".into()),
+            Self::Cuda(gpus) => gpus.obstacle_to(precision),
+        }
+    }
+
+    /// Does `work`, while each GPU is opened and compiles the kernels that this model will need.
+    pub(crate) fn warm_up_during<T>(
+        &self,
+        architecture: &Architecture,
+        precision: Option<Precision>,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let precision = precision.unwrap_or_else(|| self.default_precision(architecture));
+        thread::scope(|scope| {
+            if let Self::Cuda(gpus) = self {
+                gpus.warm_up(scope, architecture.dimensions(), precision);
+            }
+            work()
+        })
+    }
+
+    /// Loads the model onto each device and checks it there.
+    pub(crate) fn start(&self, load: &Load, progress: &dyn Progress) -> Result<Started> {
+        if let Self::Cuda(gpus) = self {
+            return gpus.start(load, progress);
+        }
+        let cpu = Cpu::new(load.threads)?;
+        let mut default = Capacity::new(cpu.batch_tokens(), load.span_tokens);
+        let encoder = Encoder::load(cpu, load.architecture, load.weights, load.request)?;
+        while encoder.layout(default).output_bytes() > MAX_OUTPUT_BYTES
+            && let Some(half) = default.halved()
+        {
+            default = half;
+        }
+        let engine = Runner::new(encoder, load.capacity(default))?;
+        Ok(Started { engines: vec![Box::new(engine)], fallbacks: Vec::new() })
+    }
+}

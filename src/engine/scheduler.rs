@@ -1,0 +1,130 @@
+//! Batches through any number of engines at once, with their results in order.
+//!
+//! Stages are joined by bounded queues. A stage that fails drops its ends of them, and the others
+//! then wind down.
+
+use std::{
+    collections::VecDeque,
+    ops::Deref,
+    panic::resume_unwind,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+
+use crate::{
+    Error, Result,
+    backend::{IN_FLIGHT, Output},
+    collate::Collated,
+    model::Engine,
+};
+
+type Done = Result<(Collated, Output)>;
+
+/// A batch for any engine, and where its result goes.
+type Order = (Collated, Sender<Done>);
+
+/// Hands on a batch. It fails once the results are no longer wanted.
+pub(crate) type Emit<'a> = dyn FnMut(Collated) -> Result<()> + 'a;
+
+/// An output whose buffers serve a later batch when its last reader is done.
+pub(crate) struct Lent {
+    output: Output,
+    spares: Sender<Output>,
+}
+
+impl Deref for Lent {
+    type Target = Output;
+
+    fn deref(&self) -> &Output {
+        &self.output
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        let _ = self.spares.send(std::mem::take(&mut self.output));
+    }
+}
+
+/// Runs all that `produce` emits, and gives each result to `consume` on this thread. Returns the
+/// mean time for which an engine had nothing to do. Even after a failure, no batch is left pending
+/// on an engine that has not failed itself.
+pub(crate) fn schedule(
+    engines: &mut [Box<dyn Engine>],
+    produce: impl FnOnce(&mut Emit) -> Result<()> + Send,
+    mut consume: impl FnMut(&Collated, Arc<Lent>) -> Result<()>,
+) -> Result<Duration> {
+    let count = engines.len();
+    let (orders, open_orders) = bounded::<Order>(count * IN_FLIGHT);
+    // Results in the order of their batches, whichever engine is first. There are tickets for
+    // every batch on an engine and as many again, so that engines that finish together find work.
+    let (tickets, due) = bounded::<Receiver<Done>>(2 * count * IN_FLIGHT);
+    let (spares, reusable) = unbounded::<Output>();
+    thread::scope(|scope| {
+        let mut servers = Vec::new();
+        for (engine, orders) in engines.iter_mut().zip(std::iter::repeat(open_orders)) {
+            let reusable = &reusable;
+            servers.push(scope.spawn(move || serve(engine.as_mut(), &orders, reusable)));
+        }
+        let producer = scope.spawn(move || {
+            produce(&mut |collated| {
+                let (reply, ticket) = bounded(1);
+                let sent = tickets.send(ticket).is_ok() && orders.send((collated, reply)).is_ok();
+                sent.then_some(()).ok_or_else(stage_lost)
+            })
+        });
+        for ticket in due {
+            let (collated, output) = ticket.recv().map_err(|_| stage_lost())??;
+            consume(&collated, Arc::new(Lent { output, spares: spares.clone() }))?;
+        }
+        producer.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+        let idle = servers.into_iter().map(|it| it.join().unwrap_or_else(|why| resume_unwind(why)));
+        Ok(idle.sum::<Duration>() / count as u32)
+    })
+}
+
+/// The stage that left has the real error, which the consumer meets first.
+fn stage_lost() -> Error {
+    Error::environment("a stage of the job ended early")
+}
+
+/// Runs batches on one engine, with the next one queued while it waits for the last. Returns the
+/// time for which it had none.
+fn serve(
+    engine: &mut dyn Engine,
+    orders: &Receiver<Order>,
+    reusable: &Receiver<Output>,
+) -> Duration {
+    let depth = if engine.is_asynchronous() { IN_FLIGHT } else { 1 };
+    let mut pending = VecDeque::<Order>::new();
+    let mut idle = Duration::ZERO;
+    let mut takes_more = true;
+    loop {
+        while takes_more && pending.len() < depth {
+            let order = if pending.is_empty() {
+                let since = Instant::now();
+                orders.recv().ok().inspect(|_| idle += since.elapsed())
+            } else {
+                orders.try_recv().ok()
+            };
+            let Some((collated, reply)) = order else { break };
+            match engine.submit(&collated.batch) {
+                Ok(()) => pending.push_back((collated, reply)),
+                Err(error) => {
+                    takes_more = false;
+                    let _ = reply.send(Err(error));
+                }
+            }
+        }
+        let Some((collated, reply)) = pending.pop_front() else { return idle };
+        let mut output = reusable.try_recv().unwrap_or_default();
+        if let Err(error) = engine.wait(&mut output) {
+            let _ = reply.send(Err(error));
+            return idle;
+        }
+        takes_more &= reply.send(Ok((collated, output))).is_ok();
+    }
+}
