@@ -24,6 +24,20 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Best first.
+    remedies: Vec<Remedy>,
+}
+
+/// A setting that would avoid an error. Each front end has its own way to write one.
+#[derive(Clone, Debug)]
+struct Remedy {
+    /// How it follows the one before: as an alternative, or as an addition.
+    link: &'static str,
+    /// As a key of the TOML file, without its table.
+    setting: &'static str,
+    value: String,
+    /// Continues the sentence. It may be empty.
+    purpose: &'static str,
 }
 
 impl Error {
@@ -34,7 +48,7 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self { kind, message }
+        Self { kind, message, remedies: Vec::new() }
     }
 
     pub(crate) fn data(message: impl fmt::Display) -> Self {
@@ -67,13 +81,53 @@ impl Error {
 
     /// Puts `context` in front of the message.
     pub(crate) fn context(self, context: impl fmt::Display) -> Self {
-        Self::new(self.kind, format!("{context}: {}", self.message))
+        self.reworded(|message| format!("{context}: {message}"))
+    }
+
+    /// Changes the message, and keeps the kind and the remedies.
+    pub(crate) fn reworded(self, reword: impl FnOnce(&str) -> String) -> Self {
+        Self { message: reword(&self.message), ..self }
+    }
+
+    /// Adds a remedy: giving `setting` this `value`.
+    pub(crate) fn remedy(
+        mut self,
+        setting: &'static str,
+        value: impl fmt::Display,
+        purpose: &'static str,
+    ) -> Self {
+        self.remedies.push(Remedy { link: ", or ", setting, value: value.to_string(), purpose });
+        self
+    }
+
+    /// Adds a setting that goes with the last remedy.
+    pub(crate) fn and(
+        mut self,
+        setting: &'static str,
+        value: impl fmt::Display,
+        purpose: &'static str,
+    ) -> Self {
+        self.remedies.push(Remedy { link: " and ", setting, value: value.to_string(), purpose });
+        self
+    }
+
+    /// The message, with each remedy's setting and value as `write` puts them. It displays with
+    /// flags. This serves the Python package, and is no part of the library's interface.
+    #[doc(hidden)]
+    pub fn worded(&self, write: impl Fn(&str, &str) -> String) -> String {
+        let mut text = self.message.clone();
+        for (index, Remedy { link, setting, value, purpose }) in self.remedies.iter().enumerate() {
+            text += if index == 0 { ". Pass " } else { link };
+            text += format!("{} {purpose}", write(setting, value)).trim_end();
+        }
+        text
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
+        let flag = |setting: &str, value: &str| format!("--{} {value}", setting.replace('_', "-"));
+        formatter.write_str(&self.worded(flag))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Protein FASTA to ESM embeddings, on CUDA devices or the CPU, in HyperSpy archives.
 
+mod api;
 mod archive;
 mod backend;
 mod checkpoint;
@@ -17,6 +18,7 @@ mod model;
 mod progress;
 mod tsv;
 
+pub use api::{Model, ModelOptions};
 pub use archive::Archive;
 pub use checkpoint::{ValidateOptions, Validation, validate};
 pub use error::{Error, ErrorKind, Result};
@@ -24,3 +26,4 @@ pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use job::bench;
 pub use job::{Job, Summary};
+pub use progress::{Progress, Silent, Unit};

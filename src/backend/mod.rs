@@ -9,16 +9,18 @@ pub(crate) mod cuda;
 pub(crate) mod halves;
 pub(crate) mod reference;
 mod source;
+mod threads;
 
 use std::ops::Range;
 
 use candle_core::Tensor;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use batch::{Batch, Output, Pooling, Span};
+pub(crate) use batch::{Batch, Output, Pooling, Request, Span};
 pub(crate) use source::{Affine, LinearSource, Stacked, floats};
+pub(crate) use threads::Threads;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// How many batches may be submitted and not yet waited for.
 pub(crate) const IN_FLIGHT: usize = 2;
@@ -93,11 +95,8 @@ pub(crate) struct Layout {
     /// The rotary angle per position for each pair of a head, `[head_size / 2]`, if there is one.
     pub(crate) rotary: Option<Vec<f32>>,
     pub(crate) capacity: Capacity,
-    /// How many times a batch calls [`Backend::collect`].
-    pub(crate) taps: usize,
-    pub(crate) pooling: Vec<Pooling>,
-    /// Whether every row is returned as well.
-    pub(crate) rows: bool,
+    /// There is room for the results of this, and so of any request with no more of them.
+    pub(crate) request: Request,
 }
 
 /// The largest batch that a workspace takes.
@@ -119,6 +118,15 @@ impl Capacity {
         Self { tokens, spans, span_tokens }
     }
 
+    /// Room for all that either has room for.
+    pub(crate) fn covering(self, other: Self) -> Self {
+        Self {
+            tokens: self.tokens.max(other.tokens),
+            spans: self.spans.max(other.spans),
+            span_tokens: self.span_tokens.max(other.span_tokens),
+        }
+    }
+
     /// Half as many tokens, unless one span is all that there is room for.
     pub(crate) fn halved(self) -> Option<Self> {
         (self.tokens > self.span_tokens).then(|| Self::new(self.tokens / 2, self.span_tokens))
@@ -132,9 +140,22 @@ impl Layout {
 
     /// The size of the largest [`Output`].
     pub(crate) fn output_bytes(&self) -> usize {
-        let Capacity { tokens, spans, .. } = self.capacity;
-        let vectors = self.pooling.len() * spans + usize::from(self.rows) * tokens;
-        self.taps * vectors * self.width * size_of::<f32>()
+        let [pooled, rows] = self.request.vectors(self.capacity.spans, self.capacity.tokens);
+        (pooled + rows) * self.width * size_of::<f32>()
+    }
+
+    pub(crate) fn holds(&self, batch: &Batch) -> bool {
+        let [pooled, rows] = batch.vectors();
+        self.capacity.covering(batch.size()) == self.capacity
+            && (pooled + rows) * self.width * size_of::<f32>() <= self.output_bytes()
+    }
+
+    /// The operations trust a batch, so every back end asks this before it begins one.
+    fn admit(&self, batch: &Batch) -> Result<()> {
+        if batch.is_well_formed() && self.holds(batch) {
+            return Ok(());
+        }
+        Err(Error::usage("a batch does not fit its workspace"))
     }
 
     /// Cosines and sines, each `[span_tokens, head_size / 2]`. The angle is rounded to f32 first,
@@ -163,15 +184,20 @@ pub(crate) trait Backend {
     fn load_linear(&self, source: &dyn LinearSource, role: Role) -> Result<Self::Linear>;
     fn workspace(&self, layout: &Layout) -> Result<Self::Workspace>;
 
-    /// Starts a batch, which is not empty and fits the workspace's capacity.
+    /// Makes the back end usable in a forked child, whose `threads` these are.
+    fn after_fork(&mut self, _threads: &Threads) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts a batch, unless the workspace's layout does not hold it.
     fn begin(&self, space: &mut Self::Workspace, batch: &Batch) -> Result<()>;
 
-    /// `Stream = scale * tokens[token] + positions[row within its span]`.
+    /// `Stream = scales[span] * tokens[token] + positions[row within its span]`.
     fn embed(
         &self,
         space: &mut Self::Workspace,
         tokens: &Self::Table,
-        scale: f32,
+        scales: &[f32],
         positions: Option<&Self::Table>,
     ) -> Result<()>;
 

@@ -33,9 +33,12 @@ impl Workspace {
         Ok(())
     }
 
-    fn embed(&self, tokens: &Tensor, scale: f32, positions: Option<&Tensor>) -> Candle<Tensor> {
+    fn embed(&self, tokens: &Tensor, scales: &[f32], positions: Option<&Tensor>) -> Candle<Tensor> {
         let ids = Tensor::new(self.batch.tokens.as_slice(), &Device::Cpu)?;
-        let rows = (tokens.index_select(&ids.to_dtype(DType::U32)?, 0)? * f64::from(scale))?;
+        let spans = self.batch.spans.iter().zip(scales);
+        let scales = spans.flat_map(|(span, &scale)| span.rows.clone().map(move |_| scale));
+        let scales = Tensor::from_iter(scales, &Device::Cpu)?.unsqueeze(1)?;
+        let rows = tokens.index_select(&ids.to_dtype(DType::U32)?, 0)?.broadcast_mul(&scales)?;
         let Some(positions) = positions else {
             return Ok(rows);
         };
@@ -96,7 +99,7 @@ impl Workspace {
     fn collect(&self) -> Candle<Output> {
         let stream = self.get(Buffer::Stream);
         let mut output = Output::default();
-        for pooling in &self.layout.pooling {
+        for pooling in &self.batch.request.pooling {
             for span in &self.batch.spans {
                 let rows = stream.narrow(0, span.pooled.start, span.pooled.len())?;
                 let vector = match pooling {
@@ -108,7 +111,7 @@ impl Workspace {
                 output.pooled.extend(vector.to_vec1::<f32>()?);
             }
         }
-        if self.layout.rows {
+        if self.batch.request.rows {
             output.rows = stream.flatten_all()?.to_vec1()?;
         }
         Ok(output)
@@ -172,13 +175,15 @@ impl Backend for Reference {
             layout: layout.clone(),
             batch: Batch::default(),
             buffers: std::array::from_fn(|_| empty.clone()),
-            taps: vec![Output::default(); layout.taps],
+            taps: Vec::new(),
             pending: VecDeque::new(),
         })
     }
 
     fn begin(&self, space: &mut Workspace, batch: &Batch) -> Result<()> {
+        space.layout.admit(batch)?;
         space.batch = batch.clone();
+        space.taps = vec![Output::default(); batch.request.layers.len()];
         Ok(())
     }
 
@@ -186,10 +191,10 @@ impl Backend for Reference {
         &self,
         space: &mut Workspace,
         tokens: &Tensor,
-        scale: f32,
+        scales: &[f32],
         positions: Option<&Tensor>,
     ) -> Result<()> {
-        space.set(Buffer::Stream, space.embed(tokens, scale, positions))
+        space.set(Buffer::Stream, space.embed(tokens, scales, positions))
     }
 
     fn norm(&self, space: &mut Workspace, norm: &Norm) -> Result<()> {

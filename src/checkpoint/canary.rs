@@ -30,7 +30,7 @@ pub(super) fn perplexity(checkpoint: &Checkpoint, progress: &dyn Progress) -> Re
 
     let request =
         Request { layers: vec![architecture.layers], pooling: vec![Pooling::Cls], rows: true };
-    let backend = cpu::Cpu::new(cpu::default_threads())?;
+    let backend = cpu::Cpu::new(&crate::backend::Threads::new(None)?);
     let encoder = Encoder::load(backend, architecture, checkpoint, &request)?;
     let mut engine = Runner::new(encoder, Capacity::new(longest, longest))?;
     let head = Head::load(architecture, checkpoint)?;
@@ -41,7 +41,7 @@ pub(super) fn perplexity(checkpoint: &Checkpoint, progress: &dyn Progress) -> Re
     {
         let residues = 1..protein.len() - 1;
         let places = (start..residues.end).step_by(STRIDE);
-        let mut batch = Batch::default();
+        let mut batch = Batch::new(&request);
         batch.push(protein, residues);
         places.clone().for_each(|place| batch.tokens[place] = alphabet::MASK);
         engine.submit(&batch)?;

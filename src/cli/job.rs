@@ -53,10 +53,6 @@ pub(super) fn prepare(flags: &JobFlags) -> Result<()> {
 
 fn perform(flags: &JobFlags, action: fn(&Settings, Context) -> Result<Summary>) -> Result<Summary> {
     let settings = flags.settings()?;
-    if let Some(threads) = settings.run.threads {
-        // If this fails, the pool starts later with its default size.
-        let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
-    }
     signals::watch();
     let console = Console::new(flags.quiet);
     let outcome =

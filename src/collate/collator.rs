@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::{Cut, encode};
 use crate::{
     Result,
-    backend::{Batch, Capacity},
+    backend::{Batch, Capacity, Request, Threads},
 };
 
 /// Repeats take no tokens, so this keeps a batch of little else from growing without bound.
@@ -26,28 +26,40 @@ pub(crate) enum Step {
 }
 
 /// A batch, which is never empty, and what its spans are.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Collated {
     pub(crate) batch: Batch,
     pub(crate) steps: Vec<Step>,
+}
+
+impl Collated {
+    fn new(request: &Request) -> Self {
+        Self { batch: Batch::new(request), steps: Vec::new() }
+    }
 }
 
 /// Hands each full batch to `emit`. A batch runs on from one group of sequences into the next.
 pub(crate) struct Collator<F> {
     cut: Cut,
     capacity: Capacity,
-    /// Whether identical sequences of a group are computed once.
-    share_repeats: bool,
+    threads: Threads,
     open: Collated,
     emit: F,
 }
 
 impl<F: FnMut(Collated) -> Result<()>> Collator<F> {
-    pub(crate) fn new(cut: Cut, capacity: Capacity, share_repeats: bool, emit: F) -> Self {
-        Self { cut, capacity, share_repeats, open: Collated::default(), emit }
+    pub(crate) fn new(
+        cut: Cut,
+        capacity: Capacity,
+        request: &Request,
+        threads: &Threads,
+        emit: F,
+    ) -> Self {
+        Self { cut, capacity, threads: threads.clone(), open: Collated::new(request), emit }
     }
 
-    /// Adds a group of sequences, none of them empty, that are numbered from `first`.
+    /// Adds a group of sequences, none of them empty, that are numbered from `first`. Identical
+    /// ones are computed once, unless their rows are wanted.
     pub(crate) fn extend(&mut self, first: u64, sequences: &[String]) -> Result<()> {
         let cut = self.cut;
         let tokenise = |sequence: &String| {
@@ -57,12 +69,13 @@ impl<F: FnMut(Collated) -> Result<()>> Collator<F> {
             }
             Ok(tokens)
         };
-        let rows: Vec<Vec<u8>> = sequences.par_iter().map(tokenise).collect::<Result<_>>()?;
+        let rows: Vec<Vec<u8>> =
+            self.threads.install(|| sequences.par_iter().map(tokenise).collect::<Result<_>>())?;
 
         let mut seen = HashMap::new();
         for ((sequence, residues), row) in (first..).zip(sequences).zip(&rows) {
             let length = cut.embedded_length(residues.len());
-            if self.share_repeats {
+            if !self.open.batch.request.rows {
                 match seen.entry(&residues[..length]) {
                     Entry::Vacant(entry) => entry.insert(sequence),
                     Entry::Occupied(entry) => {
@@ -94,10 +107,11 @@ impl<F: FnMut(Collated) -> Result<()>> Collator<F> {
 
     /// Emits the open batch, if it holds anything.
     pub(crate) fn flush(&mut self) -> Result<()> {
-        match self.open.steps.is_empty() {
-            true => Ok(()),
-            false => (self.emit)(std::mem::take(&mut self.open)),
+        if self.open.steps.is_empty() {
+            return Ok(());
         }
+        let next = Collated::new(&self.open.batch.request);
+        (self.emit)(std::mem::replace(&mut self.open, next))
     }
 }
 
@@ -108,10 +122,12 @@ mod tests {
     fn collate(cut: Cut, tokens: usize, groups: &[&[&str]]) -> Vec<Collated> {
         let mut batches = Vec::new();
         let capacity = Capacity { tokens, spans: 99, span_tokens: cut.max_residues + 2 };
-        let mut collator = Collator::new(cut, capacity, true, |collated| {
-            batches.push(collated);
-            Ok(())
-        });
+        let threads = Threads::new(Some(1)).unwrap();
+        let mut collator =
+            Collator::new(cut, capacity, &Request::default(), &threads, |collated| {
+                batches.push(collated);
+                Ok(())
+            });
         for (first, group) in (0..).step_by(10).zip(groups) {
             let group: Vec<_> = group.iter().map(|sequence| sequence.to_string()).collect();
             collator.extend(first, &group).unwrap();

@@ -19,6 +19,10 @@ pub(crate) struct Window {
 }
 
 impl Cut {
+    pub(crate) fn default_overlap(max_residues: usize) -> usize {
+        max_residues / 4
+    }
+
     /// How many of `length` residues get a row.
     pub(crate) fn embedded_length(self, length: usize) -> usize {
         if self.overlap.is_some() { length } else { length.min(self.max_residues) }

@@ -182,7 +182,8 @@ impl Draft {
     pub(crate) fn finish(self) -> Result<Settings> {
         let Self { mut settings, window_overlap } = self;
         let input = &mut settings.input;
-        input.window_overlap = window_overlap.unwrap_or(input.max_residues / 4);
+        input.window_overlap =
+            window_overlap.unwrap_or(crate::collate::Cut::default_overlap(input.max_residues));
         if input.window_overlap >= input.max_residues {
             return Err(Error::usage(format!(
                 "the window overlap ({}) must be less than max_residues ({}): lower \

@@ -176,7 +176,7 @@ pub(super) fn output(text: &OsStr, base: &Path) -> Parsed<PathBuf> {
 }
 
 /// A Hugging Face id stays as it is. Anything else is a path, seen from `base`.
-pub(super) fn source(text: &str, base: &Path) -> Parsed<String> {
+pub(crate) fn source(text: &str, base: &Path) -> Parsed<String> {
     let as_path = path(text.as_ref(), base)?;
     let written = Path::new(text);
     let may_be_id = !text.starts_with('~')

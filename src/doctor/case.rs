@@ -8,8 +8,8 @@ use half::{bf16, f16};
 use crate::{
     Result,
     backend::{
-        Activation, Affine, Batch, Buffer, Capacity, Layout, Output, Precision, Probe, Role,
-        reference::Reference,
+        Activation, Affine, Batch, Buffer, Capacity, Layout, Output, Precision, Probe, Request,
+        Role, reference::Reference,
     },
     engine::relative_error,
     error::TensorResult,
@@ -60,11 +60,15 @@ impl Case {
             activation: Activation::Gelu,
             rotary: Some((0..pairs).map(frequency).collect()),
             capacity: Capacity { tokens: batch.tokens.len(), spans: lengths.len(), span_tokens },
-            taps: 0,
-            pooling: Vec::new(),
-            rows: false,
+            request: Request::default(),
         };
         Self { layout, batch, inputs: Vec::new(), operation: Operation::Collect }
+    }
+
+    /// Makes the batch ask for this, and the workspace hold it.
+    pub(super) fn ask(&mut self, request: Request) {
+        self.layout.request = request.clone();
+        self.batch.request = request;
     }
 
     /// Fills `buffer` with random values.
@@ -143,7 +147,10 @@ impl Case {
                 let tokens = backend.load_table(tokens)?;
                 let positions =
                     positions.as_ref().map(|all| backend.load_table(all)).transpose()?;
-                backend.embed(space, &tokens, 0.88, positions.as_ref())?;
+                // Neighbours with the same scale, and with another.
+                let scales: Vec<_> =
+                    (0..self.batch.spans.len()).map(|span| 0.88 + (span / 2) as f32).collect();
+                backend.embed(space, &tokens, &scales, positions.as_ref())?;
                 read(space, Buffer::Stream)
             }
             Operation::Norm(parameters) => {
@@ -185,7 +192,7 @@ impl Case {
     }
 
     fn collect<B: Probe>(&self, backend: &B, space: &mut B::Workspace) -> Result<Vec<f32>> {
-        for tap in 0..self.layout.taps {
+        for tap in 0..self.batch.request.layers.len() {
             backend.collect(space, tap)?;
             // Each tap gets values of its own, so that two cannot be swapped unseen.
             let mut stream = backend.read(space, Buffer::Stream, self.rows())?;

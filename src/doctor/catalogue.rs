@@ -5,7 +5,7 @@ use crate::{
     Result,
     backend::{
         Activation::{self, Gelu, SwiGlu},
-        Buffer, Pooling, Role,
+        Buffer, Pooling, Request, Role,
         cuda::Matmul,
     },
 };
@@ -129,8 +129,8 @@ fn pool((width, finite): (usize, bool)) -> Entry {
         let case = Case::new(width, 8, 8, &[3, 9, 10, 11, 34, 35, 1]);
         // Below zero throughout, so that a maximum which starts from zero shows.
         let mut case = case.input(Buffer::Stream, random, -2.0, 1.0);
-        case.layout.pooling = vec![Pooling::Mean, Pooling::Cls, Pooling::Max];
-        (case.layout.taps, case.layout.rows) = (2, true);
+        let pooling = vec![Pooling::Mean, Pooling::Cls, Pooling::Max];
+        case.ask(Request { layers: vec![0, 1], pooling, rows: true });
         if !finite {
             for (row, value) in [(5, f32::NAN), (15, f32::NEG_INFINITY), (50, f32::INFINITY)] {
                 case.inputs[0].1[row * width + row % width] = value;

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::{
     Error, Result,
     backend::{
-        Precision, Probe, cpu,
+        Precision, Probe, Threads, cpu,
         cuda::{
             self, Attention, Bias, Blas, Card, Cuda, Driver, Found, Gpu, Libraries, Method,
             Residual, Way,
@@ -151,7 +151,7 @@ impl<'a> Doctor<'a> {
         if self.options.timings || self.options.precision.is_some_and(|p| p != Precision::F32) {
             return Err(Error::usage("`--timings`, f16 and bf16 need a CUDA card"));
         }
-        let backend = cpu::Cpu::new(self.report.threads)?;
+        let backend = cpu::Cpu::new(&Threads::new(None)?);
         for entry in catalogue::entries(self.options.quick) {
             let case = (entry.make)(&mut Random::new(Precision::F32))?;
             self.check("cpu", &entry.name, &case, &backend, Precision::F32)?;
@@ -169,7 +169,9 @@ impl<'a> Doctor<'a> {
         let gpu = Gpu::open(card)?;
         let blas = self.open_blas(driver, &gpu)?;
         let method = Method::new(Attention::Plain, Residual::InLinear);
-        let cuda = |precision| Cuda { gpu: gpu.clone(), blas: blas.clone(), precision, method };
+        let threads = Threads::new(None)?;
+        let single = Cuda { gpu: gpu.clone(), blas, precision: Precision::F32, method, threads };
+        let cuda = |precision| Cuda { precision, ..single.clone() };
         if self.options.timings {
             return self.time(&device, cuda(self.options.precision.unwrap_or(Precision::F16)));
         }

@@ -8,7 +8,7 @@ use super::case::{Case, EPSILON, Random};
 use crate::{
     Result,
     backend::{
-        Activation, Backend, Buffer, Pooling, Precision, Role,
+        Activation, Backend, Buffer, Pooling, Precision, Request, Role,
         cuda::{
             Algorithm, Attention, Cuda, DEFAULT_TOKENS, Dimensions, Matmul, Method, Residual, Way,
         },
@@ -113,8 +113,7 @@ impl<'a> Bench<'a> {
         let random = &mut Random::new(cuda.precision);
         let case = Case::new(width, HEAD_SIZE, 4 * width, &lengths.collect::<Vec<_>>());
         let mut case = case.input(Buffer::Stream, random, 0.0, 1.0);
-        case.layout.taps = 1;
-        case.layout.pooling = vec![Pooling::Mean];
+        case.ask(Request { layers: vec![1], pooling: vec![Pooling::Mean], rows: false });
 
         let norm = random.norm(width, true)?;
         let mut linear = |role| cuda.load_linear(&random.linear(&case.layout, role, true)?, role);

@@ -92,7 +92,7 @@ pub(super) struct Expected([Sample; 3]);
 impl Expected {
     /// Loads only the first block, if the request goes that deep.
     pub(super) fn new(load: &Load) -> Result<Self> {
-        let depth = load.request.layers.last().map_or(0, |&last| last.min(1));
+        let depth = load.request.depth().min(1);
         let request = Request { layers: vec![depth], ..load.request.clone() };
         let encoder = Encoder::load(Reference, load.architecture, load.weights, &request)?;
         let layout = encoder.layout(Capacity::new(0, load.span_tokens));
@@ -112,18 +112,20 @@ impl Expected {
         layout: &Layout,
         precision: Precision,
     ) -> Checked<f64> {
-        let mut judge = Judge { layout, precision, worst: 0.0 };
+        let mut judge = Judge { width: layout.width, precision, worst: 0.0 };
         let [long, middling, short] = &self.0;
         let full: [Copies; IN_FLIGHT] = [
-            Copies::filling(layout.capacity, [long, middling, short]),
-            Copies::filling(layout.capacity, [middling, short, long]),
+            Copies::filling(layout.capacity, &layout.request, [long, middling, short]),
+            Copies::filling(layout.capacity, &layout.request, [middling, short, long]),
         ];
-        for copies in [&Copies::of(short), &Copies::of(middling), &full[0]] {
+        for copies in
+            [&Copies::of(short, &layout.request), &Copies::of(middling, &layout.request), &full[0]]
+        {
             let watched = copies.watched();
             let mut observe = |index: usize, span: usize, found: &[f32]| {
                 judge.compare(copies, span, found, &copies.samples[span].steps[index])
             };
-            let output = trace(encoder, space, layout, &copies.batch, &watched, &mut observe)?;
+            let output = trace(encoder, space, &copies.batch, &watched, &mut observe)?;
             Stage::Pooling.blame(judge.compare_output(copies, &watched, &output))?;
         }
         Stage::InFlight.blame(check_in_flight(encoder, space, &full, &mut judge))?;
@@ -133,7 +135,7 @@ impl Expected {
 
 impl Sample {
     fn new(encoder: &Encoder<Reference>, layout: &Layout, tokens: Vec<u8>) -> Result<Self> {
-        let mut batch = Batch::default();
+        let mut batch = Batch::new(&layout.request);
         batch.push(&tokens, 1..tokens.len() - 1);
         let space = &mut encoder.workspace(layout.capacity)?;
         let mut steps = Vec::new();
@@ -141,7 +143,7 @@ impl Sample {
             steps.push(values.to_vec());
             Ok(())
         };
-        let output = trace(encoder, space, layout, &batch, &[0], &mut keep);
+        let output = trace(encoder, space, &batch, &[0], &mut keep);
         Ok(Self { output: output.map_err(|failure| failure.error)?, tokens, steps })
     }
 }
@@ -154,22 +156,25 @@ fn random_tokens(residues: usize, random: &mut fastrand::Rng) -> Vec<u8> {
 }
 
 /// A batch, and the sample that each of its spans is.
-#[derive(Default)]
 struct Copies<'a> {
     batch: Batch,
     samples: Vec<&'a Sample>,
 }
 
 impl<'a> Copies<'a> {
-    fn of(sample: &'a Sample) -> Self {
-        let mut copies = Self::default();
+    fn empty(request: &Request) -> Self {
+        Self { batch: Batch::new(request), samples: Vec::new() }
+    }
+
+    fn of(sample: &'a Sample, request: &Request) -> Self {
+        let mut copies = Self::empty(request);
         copies.push(sample);
         copies
     }
 
     /// Takes the samples in turn until none fits.
-    fn filling(capacity: Capacity, samples: [&'a Sample; 3]) -> Self {
-        let mut copies = Self::default();
+    fn filling(capacity: Capacity, request: &Request, samples: [&'a Sample; 3]) -> Self {
+        let mut copies = Self::empty(request);
         loop {
             let spans_before = copies.samples.len();
             for sample in samples {
@@ -192,7 +197,7 @@ impl<'a> Copies<'a> {
     /// The spans that are compared after every step: the first three, and those that hold the
     /// middle row, the last row, and the row a tile before that. Reading all would take seconds.
     fn watched(&self) -> Vec<usize> {
-        let Batch { tokens, spans } = &self.batch;
+        let Batch { tokens, spans, .. } = &self.batch;
         let rows = [tokens.len() / 2, tokens.len().saturating_sub(128), tokens.len() - 1];
         let holds_one = |span: usize| rows.iter().any(|row| spans[span].rows.contains(row));
         (0..spans.len()).filter(|&span| span < 3 || holds_one(span)).collect()
@@ -207,7 +212,6 @@ type Observer<'a> = dyn FnMut(usize, usize, &[f32]) -> Result<()> + 'a;
 fn trace<B: Probe>(
     encoder: &Encoder<B>,
     space: &mut B::Workspace,
-    layout: &Layout,
     batch: &Batch,
     watched: &[usize],
     observe: &mut Observer,
@@ -227,7 +231,7 @@ fn trace<B: Probe>(
         Stage::FinalNorm.blame(tracer.show(Buffer::Stream))?;
     }
     let mut output = Output::default();
-    Stage::Pooling.blame(submit(backend, space, layout))?;
+    Stage::Pooling.blame(submit(backend, space, batch))?;
     Stage::Pooling.blame(backend.wait(space, &mut output))?;
     Ok(output)
 }
@@ -276,8 +280,8 @@ impl<B: Probe> Tracer<'_, '_, B> {
 }
 
 /// Ends a batch, with the present residual stream in every tap.
-fn submit<B: Probe>(backend: &B, space: &mut B::Workspace, layout: &Layout) -> Result<()> {
-    for tap in 0..layout.taps {
+fn submit<B: Probe>(backend: &B, space: &mut B::Workspace, batch: &Batch) -> Result<()> {
+    for tap in 0..batch.request.layers.len() {
         backend.collect(space, tap)?;
     }
     backend.submit(space)
@@ -297,7 +301,7 @@ fn check_in_flight<B: Probe>(
             block.forward(backend, space)?;
             backend.norm_stream(space, &block.feed_forward_norm)?;
         }
-        submit(backend, space, judge.layout)?;
+        submit(backend, space, &copies.batch)?;
     }
     let mut output = Output::default();
     for copies in batches {
@@ -308,17 +312,17 @@ fn check_in_flight<B: Probe>(
     Ok(())
 }
 
-struct Judge<'a> {
-    layout: &'a Layout,
+struct Judge {
+    width: usize,
     precision: Precision,
     worst: f64,
 }
 
-impl Judge<'_> {
+impl Judge {
     fn compare_output(&mut self, copies: &Copies, spans: &[usize], output: &Output) -> Result<()> {
-        let Layout { width, taps, .. } = *self.layout;
-        let (batch, poolings) = (&copies.batch, self.layout.pooling.len());
-        for tap in 0..taps {
+        let (batch, width) = (&copies.batch, self.width);
+        let poolings = batch.request.pooling.len();
+        for tap in 0..batch.request.layers.len() {
             for &span in spans {
                 let expected = &copies.samples[span].output;
                 for (pooling, expected) in expected.pooled.chunks(width).enumerate() {
@@ -330,7 +334,7 @@ impl Judge<'_> {
                         expected,
                     )?;
                 }
-                if self.layout.rows {
+                if batch.request.rows {
                     let row = tap * batch.tokens.len() + batch.spans[span].rows.start;
                     let found = &output.rows[row * width..][..expected.rows.len()];
                     self.compare(copies, span, found, &expected.rows)?;
@@ -360,9 +364,8 @@ impl Judge<'_> {
         }
         let is_f16 = precision == Precision::F16;
         if is_f16 && expected.iter().any(|value| value.abs() > half::f16::MAX.to_f32()) {
-            return Err(Error::data(
-                "its result overflows f16; use `--precision bf16`, or f32 on a GPU without bf16",
-            ));
+            let error = Error::data("its result overflows f16").remedy("precision", "bf16", "");
+            return Err(error.remedy("precision", "f32", "on a GPU without bf16"));
         }
         let fault = if error.is_finite() {
             format!("is off by {error:.1e}, where {precision} allows {limit:.0e}")
@@ -397,7 +400,11 @@ mod tests {
             output: Output::default(),
         });
         for (budget, tokens) in [(1, 402), (1000, 998), (32_768, 32_766)] {
-            let copies = Copies::filling(Capacity::new(budget, 402), [&long, &middling, &short]);
+            let copies = Copies::filling(
+                Capacity::new(budget, 402),
+                &Request::default(),
+                [&long, &middling, &short],
+            );
             assert!((tokens..=budget.max(402)).contains(&copies.batch.tokens.len()));
             assert_eq!(copies.watched().last(), Some(&(copies.samples.len() - 1)));
         }

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::{Fallback, Wanted, gpus::Gpus};
 use crate::{
-    Result,
-    backend::{Capacity, MAX_OUTPUT_BYTES, Precision, cpu::Cpu},
+    Error, Result,
+    backend::{Capacity, MAX_OUTPUT_BYTES, Precision, Threads, cpu::Cpu},
     model::{Architecture, Encoder, Engine, Family, Request, Runner, Weights},
     progress::Progress,
 };
@@ -41,7 +41,7 @@ pub(crate) struct Load<'a> {
     pub(crate) all_tokens: usize,
     /// The token budget, if the user set one.
     pub(crate) batch_tokens: Option<usize>,
-    pub(crate) threads: usize,
+    pub(crate) threads: &'a Threads,
 }
 
 impl Load<'_> {
@@ -91,8 +91,19 @@ impl Devices {
     pub(crate) fn obstacle_to(&self, precision: Precision) -> Option<String> {
         match self {
             Self::Cpu if precision == Precision::F32 => None,
-            Self::Cpu => Some("needs a GPU, and this job would run on the CPU".into()),
+            Self::Cpu => Some("needs a GPU, and this would run on the CPU".into()),
             Self::Cuda(gpus) => gpus.obstacle_to(precision),
+        }
+    }
+
+    /// Refuses a precision that was asked for and cannot be had.
+    pub(crate) fn expect(&self, wanted: Option<Precision>) -> Result<()> {
+        match wanted.and_then(|precision| Some((precision, self.obstacle_to(precision)?))) {
+            Some((precision, obstacle)) => {
+                let error = Error::usage(format!("the precision {precision} {obstacle}"));
+                Err(error.remedy("precision", "auto", ""))
+            }
+            None => Ok(()),
         }
     }
 
@@ -117,7 +128,7 @@ impl Devices {
         if let Self::Cuda(gpus) = self {
             return gpus.start(load, progress);
         }
-        let cpu = Cpu::new(load.threads)?;
+        let cpu = Cpu::new(load.threads);
         let mut default = Capacity::new(cpu.batch_tokens(), load.span_tokens);
         let encoder = Encoder::load(cpu, load.architecture, load.weights, load.request)?;
         while encoder.layout(default).output_bytes() > MAX_OUTPUT_BYTES

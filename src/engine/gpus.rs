@@ -5,7 +5,7 @@ use std::{
     thread,
 };
 
-use super::{Load, Started, Wanted, check::Expected, startup::Startup};
+use super::{Load, Started, Wanted, check::Expected, ladder::offer_cpu, startup::Startup};
 use crate::{
     Error, Result,
     backend::{
@@ -36,9 +36,10 @@ impl Chosen {
     pub(super) fn attention(&self, model: &Dimensions, precision: Precision) -> Result<Attention> {
         let obstacle = cuda::flash_obstacle(&self.card, precision, model.head_size);
         match (self.wanted.attention, obstacle) {
-            (Some(Attention::Flash), Some(obstacle)) => Err(Error::usage(format!(
-                "flash attention cannot run here: {obstacle}. Use `--attention auto`"
-            ))),
+            (Some(Attention::Flash), Some(obstacle)) => {
+                let error = Error::usage(format!("flash attention cannot run here: {obstacle}"));
+                Err(error.remedy("attention", "auto", ""))
+            }
             (Some(attention), _) => Ok(attention),
             (None, Some(_)) => Ok(Attention::Plain),
             (None, None) => Ok(Attention::Flash),
@@ -116,7 +117,8 @@ impl Gpus {
     pub(super) fn start(&self, load: &Load, progress: &dyn Progress) -> Result<Started> {
         cuda::check_shape(&load.architecture.dimensions())?;
         let reference = OnceLock::new();
-        let expected = || reference.get_or_init(|| Expected::new(load)).as_ref();
+        let expected =
+            || reference.get_or_init(|| load.threads.install(|| Expected::new(load))).as_ref();
         let start = |chosen| {
             let mut startup = Startup::new(chosen, load, progress)?;
             let encoder = startup.load()?;
@@ -137,8 +139,4 @@ impl Gpus {
         }
         Ok(started)
     }
-}
-
-pub(super) fn offer_cpu(error: Error) -> Error {
-    Error::new(error.kind(), format!("{error}. To run without a GPU, pass `--device cpu`"))
 }

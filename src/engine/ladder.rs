@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::check::Stage;
 use crate::{
+    Error,
     backend::{
         Precision,
         cuda::{Attention, Bias, Matmul, Method, Residual, Way},
@@ -145,23 +146,29 @@ impl Suspects {
     }
 }
 
-/// For a failure that this process cannot answer: the flags with which the next one would not run
-/// what failed.
-pub(super) fn way_around(stage: Stage, method: &Method, precision: Precision) -> String {
-    let suspects = Suspects::of(stage, method);
-    let mut flags = Vec::new();
-    if suspects.flash {
-        flags.push("`--attention plain`");
+/// For a failure that this process cannot answer: adds the settings with which the next one would
+/// not run what failed.
+pub(super) fn way_around(
+    error: Error,
+    stage: Stage,
+    method: &Method,
+    precision: Precision,
+) -> Error {
+    let Suspects { flash, residual } = Suspects::of(stage, method);
+    let mut error =
+        error.reworded(|cause| format!("{cause}.\n`infer doctor` tests each kernel alone"));
+    if flash {
+        error = error.remedy("attention", "plain", "");
     }
-    if suspects.residual {
-        flags.push("`--residual norm`");
+    if residual {
+        error = error.remedy("residual", "norm", "");
     }
-    if precision != Precision::F32 && (flags.is_empty() || stage == Stage::InFlight) {
-        flags.push("`--precision f32`");
+    if precision != Precision::F32 && (stage == Stage::InFlight || !(flash || residual)) {
+        error = error.remedy("precision", "f32", "for other kernels");
     }
-    let last_resort = "`infer doctor` tests each kernel alone, and `--device cpu` needs no GPU";
-    if flags.is_empty() {
-        return last_resort.into();
-    }
-    format!("To use other kernels, run again with {}. {last_resort}", flags.join(", or "))
+    offer_cpu(error)
+}
+
+pub(super) fn offer_cpu(error: Error) -> Error {
+    error.remedy("device", "cpu", "to run without a GPU")
 }

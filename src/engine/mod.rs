@@ -12,4 +12,4 @@ pub(crate) use check::relative_error;
 pub(crate) use devices::{Device, Devices, Load, Started};
 pub(crate) use join::{Joiner, Rows, Sink};
 pub(crate) use ladder::{Fallback, Wanted};
-pub(crate) use scheduler::{Emit, schedule};
+pub(crate) use scheduler::{Emit, schedule, smallest_capacity};

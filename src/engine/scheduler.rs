@@ -16,7 +16,7 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
 use crate::{
     Error, Result,
-    backend::{IN_FLIGHT, Output},
+    backend::{Capacity, IN_FLIGHT, Output},
     collate::Collated,
     model::Engine,
 };
@@ -47,6 +47,12 @@ impl Drop for Lent {
     fn drop(&mut self) {
         let _ = self.spares.send(std::mem::take(&mut self.output));
     }
+}
+
+/// The size of batch that suits all of `engines`, of which there is at least one.
+pub(crate) fn smallest_capacity(engines: &[Box<dyn Engine>]) -> Capacity {
+    let capacities = engines.iter().map(|engine| engine.capacity());
+    capacities.min_by_key(|capacity| capacity.tokens).expect("there is always a device")
 }
 
 /// Runs all that `produce` emits, and gives each result to `consume` on this thread. Returns the

@@ -8,13 +8,13 @@ use indicatif::HumanBytes;
 use super::{
     Fallback, Load,
     check::{Expected, Failure, Stage},
-    gpus::{Chosen, offer_cpu},
-    ladder::{Rung, way_around},
+    gpus::Chosen,
+    ladder::{Rung, offer_cpu, way_around},
 };
 use crate::{
     Error, ErrorKind, Result,
     backend::{
-        Batch, Capacity, Output, Precision,
+        Batch, Capacity, Output, Precision, Threads,
         cuda::{self, Blas, CublasLt, Cuda, Dimensions, Gpu, Libraries, Method, Residual},
     },
     model::{Encoder, Engine, Runner},
@@ -61,7 +61,13 @@ impl<'a> Startup<'a> {
         if self.dimensions().weight_bytes(precision) > self.free_bytes {
             return Err(self.no_room());
         }
-        let backend = Cuda { gpu: self.gpu.clone(), blas, precision, method };
+        let backend = Cuda {
+            gpu: self.gpu.clone(),
+            blas,
+            precision,
+            method,
+            threads: self.load.threads.clone(),
+        };
         Encoder::load(backend, architecture, weights, request).map_err(|error| self.explain(error))
     }
 
@@ -105,20 +111,22 @@ impl<'a> Startup<'a> {
         self.progress.note(&format!(
             "{card}: {precision}, batches of {tokens} tokens, start-up error {error:.1e}"
         ));
-        let way_around = way_around(Stage::InFlight, &encoder.backend.method, precision);
+        let method = encoder.backend.method;
         let runner = Runner::with_workspace(encoder, space, capacity);
-        Ok((Box::new(Passed { runner, way_around }), self.fallbacks))
+        Ok((Box::new(Passed { runner, method, precision }), self.fallbacks))
     }
 
     /// Changes `cuda` so that it may not fail in the same way, or gives up.
     fn step_down(&mut self, cuda: &mut Cuda, Failure { stage, error }: Failure) -> Result<()> {
         let (card, wanted) = (&self.chosen.card, self.chosen.wanted);
-        let cause = format!("the start-up check failed at {}: {}", stage.name(), self.bare(&error));
+        let error =
+            self.bare(error).context(format!("the start-up check failed at {}", stage.name()));
         if error.kind() != ErrorKind::Environment {
-            return Err(Error::new(error.kind(), format!("{card}: {cause}")));
+            return Err(error.context(card));
         }
-        let advice = way_around(stage, &cuda.method, cuda.precision);
-        let give_up = || Error::environment(format!("{card}: {cause}.\n{advice}"));
+        let cause = error.to_string();
+        let last_word = way_around(error.context(card), stage, &cuda.method, cuda.precision);
+        let give_up = || last_word.clone();
         if self.gpu.is_lost() {
             return Err(give_up());
         }
@@ -127,10 +135,10 @@ impl<'a> Startup<'a> {
         let rung = Rung::after(stage, &cuda.method, wanted, algorithms).ok_or_else(give_up)?;
         if rung == Rung::NextLibrary {
             let library = self.libraries.next().ok_or_else(give_up)?;
-            self.record(rung, &library, cause.clone());
+            self.record(rung, &library, cause);
             cuda.blas = self.open_blas(library).map_err(|_| give_up())?;
         } else {
-            self.record(rung, &rung, cause.clone());
+            self.record(rung, &rung, cause);
         }
         cuda.method = rung.apply(cuda.method, wanted);
         Ok(())
@@ -142,7 +150,7 @@ impl<'a> Startup<'a> {
             let cause = match Blas::open(&self.gpu, &library) {
                 Ok(blas) => return Ok(blas),
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
-                Err(error) => format!("{library} cannot be used: {}", self.bare(&error)),
+                Err(error) => format!("{library} cannot be used: {}", self.bare(error)),
             };
             library = self.libraries.next().ok_or_else(|| {
                 Error::environment(format!(
@@ -162,37 +170,37 @@ impl<'a> Startup<'a> {
         self.fallbacks.push(Fallback { device, fallback: rung.key(), cause });
     }
 
-    /// The message of `error` without the GPU's name, which the back end puts in front.
-    fn bare(&self, error: &Error) -> String {
-        let (message, name) = (error.to_string(), format!("{}: ", self.chosen.card));
-        message.strip_prefix(&name).unwrap_or(&message).into()
+    /// `error` without the GPU's name, which the back end puts in front.
+    fn bare(&self, error: Error) -> Error {
+        let name = format!("{}: ", self.chosen.card);
+        error.reworded(|message| message.strip_prefix(&name).unwrap_or(message).into())
     }
 
     /// Of the blocks that are loaded.
     fn dimensions(&self) -> Dimensions {
-        let blocks = self.load.request.layers.last().copied().unwrap_or(0);
+        let blocks = self.load.request.depth();
         Dimensions { blocks, ..self.load.architecture.dimensions() }
     }
 
     fn no_room(&self) -> Error {
         let precision = self.load.precision;
-        let narrower = if precision == Precision::F32 { "`--precision f16`, " } else { "" };
         let message = format!(
             "the model does not fit {}: its weights take {} in {precision}, a batch needs room \
-             beside them, and {} is free; use {narrower}a smaller model, an earlier layer, another \
-             GPU or `--device cpu`",
+             beside them, and {} is free. A smaller model, an earlier layer or another GPU may do",
             self.chosen.card,
             HumanBytes(self.dimensions().weight_bytes(precision) as u64),
             HumanBytes(self.free_bytes as u64),
         );
-        Error::new(ErrorKind::OutOfMemory, message)
+        let mut error = Error::new(ErrorKind::OutOfMemory, message);
+        if precision == Precision::F32 {
+            error = error.remedy("precision", "f16", "");
+        }
+        offer_cpu(error)
     }
 
     fn explain(&self, error: Error) -> Error {
         match error.kind() {
-            ErrorKind::OutOfMemory => {
-                Error::new(error.kind(), format!("{}\n{error}", self.no_room()))
-            }
+            ErrorKind::OutOfMemory => self.no_room().reworded(|cause| format!("{error}\n{cause}")),
             _ => error,
         }
     }
@@ -201,13 +209,16 @@ impl<'a> Startup<'a> {
 /// An engine that has passed its check, and that says what to try if it fails all the same.
 struct Passed {
     runner: Runner<Cuda>,
-    way_around: String,
+    method: Method,
+    precision: Precision,
 }
 
 impl Passed {
     fn advise(&self, error: Error) -> Error {
         match error.kind() {
-            ErrorKind::Environment => Error::environment(format!("{error}.\n{}", self.way_around)),
+            ErrorKind::Environment => {
+                way_around(error, Stage::InFlight, &self.method, self.precision)
+            }
             _ => error,
         }
     }
@@ -228,5 +239,9 @@ impl Engine for Passed {
 
     fn is_asynchronous(&self) -> bool {
         self.runner.is_asynchronous()
+    }
+
+    fn after_fork(&mut self, threads: &Threads) -> Result<()> {
+        self.runner.after_fork(threads)
     }
 }

@@ -11,6 +11,7 @@ mod normalise;
 mod reader;
 mod residues;
 mod source;
+mod strings;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use crate::{
 };
 use reader::Reader;
 pub(crate) use source::{STANDARD_INPUT, input_name, is_pipe};
+pub(crate) use strings::clean_strings;
 
 /// The longest sequence that is taken for a protein. Titin has 35,000 residues.
 pub(crate) const MAX_RESIDUES: usize = 1_000_000;

@@ -9,7 +9,7 @@ use super::{
     Entry, OnInvalid, Options, Place, Report,
     findings::{Findings, Oddity},
     normalise::{Normaliser, Record},
-    residues::count_letters,
+    residues::Composition,
     source::{self, Stream},
 };
 use crate::{Error, Result, progress::Progress};
@@ -20,20 +20,6 @@ const SHOWN_ID_CHARS: usize = 60;
 const REMEMBERED_IDS: usize = 1_800_000;
 /// A file that is nucleotides this far in is refused without reading the rest.
 const DECISIVE_LETTERS: u64 = 100_000_000;
-
-/// Letters, and how many of them are among ACGTUN.
-#[derive(Clone, Copy, Default)]
-struct Composition {
-    letters: u64,
-    nucleotides: u64,
-}
-
-impl Composition {
-    /// Proteomes have 24 to 29% of these letters.
-    fn is_nucleotides(self) -> bool {
-        self.letters >= 100 && self.nucleotides * 10 >= self.letters * 9
-    }
-}
 
 /// Reads one input after another, as one list of records.
 pub(super) struct Reader<'a> {
@@ -72,12 +58,11 @@ impl<'a> Reader<'a> {
         let mut gives_up = false;
         while !gives_up && normaliser.next(&mut record)? {
             if !self.options.allow_nucleotides {
-                let (letters, nucleotides) = count_letters(&record.sequence.residues);
-                if (Composition { letters, nucleotides }).is_nucleotides() {
+                let composition = Composition::of(&record.sequence.residues);
+                if composition.is_nucleotides() {
                     record.notice(Oddity::Nucleotides, record.line);
                 }
-                file.letters += letters;
-                file.nucleotides += nucleotides;
+                file.add(composition);
             }
             self.hand_on(name, &mut record)?;
             self.place.record += 1;
@@ -89,7 +74,7 @@ impl<'a> Reader<'a> {
             return Err(Error::data(format!(
                 "{name} looks like DNA or RNA: {}% of its letters are A, C, G, T, U or N. \
                  Translate it first, or pass --allow-nucleotides if these are proteins",
-                file.nucleotides * 100 / file.letters
+                file.percent()
             )));
         }
         self.place.file += 1;

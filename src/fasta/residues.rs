@@ -93,8 +93,36 @@ pub(super) fn is_plain(line: &[u8]) -> bool {
     line.iter().fold(true, |is_plain, byte| is_plain & byte.is_ascii_uppercase())
 }
 
+/// Letters, and how many of them are among ACGTUN.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Composition {
+    pub(super) letters: u64,
+    nucleotides: u64,
+}
+
+impl Composition {
+    pub(super) fn of(residues: &[u8]) -> Self {
+        let (letters, nucleotides) = count_letters(residues);
+        Self { letters, nucleotides }
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.letters += other.letters;
+        self.nucleotides += other.nucleotides;
+    }
+
+    /// Proteomes have 24 to 29% of these letters.
+    pub(super) fn is_nucleotides(self) -> bool {
+        self.letters >= 100 && self.percent() >= 90
+    }
+
+    pub(super) fn percent(self) -> u64 {
+        self.nucleotides * 100 / self.letters.max(1)
+    }
+}
+
 /// How many of the upper-case `residues` are letters, and how many could be nucleotides.
-pub(super) fn count_letters(residues: &[u8]) -> (u64, u64) {
+fn count_letters(residues: &[u8]) -> (u64, u64) {
     let count = |is_counted: fn(u8) -> bool| {
         // Sums in bytes fill a vector register four times better than sums in words.
         let in_chunk = |chunk: &[u8]| {

@@ -24,7 +24,7 @@ pub use summary::Summary;
 use crate::{
     Error, Result,
     archive::{self, Disk, LocalDisk, Outcome, Partial, Store},
-    backend::{Precision, cpu},
+    backend::Precision,
     checkpoint::Checkpoint,
     config::Settings,
     engine::{Devices, Load, Started},
@@ -61,7 +61,12 @@ impl Job {
 
     /// Runs the job, or resumes it, and prints nothing.
     pub fn run(&self) -> Result<Summary> {
-        run(&self.0, Context { disk: &LocalDisk, progress: &Silent, stop: &AtomicBool::new(false) })
+        self.run_with(&Silent)
+    }
+
+    /// The same, with its warnings and progress given to `progress`, which can also stop it.
+    pub fn run_with(&self, progress: &dyn Progress) -> Result<Summary> {
+        run(&self.0, Context { disk: &LocalDisk, progress, stop: &AtomicBool::new(false) })
     }
 }
 
@@ -76,7 +81,7 @@ pub(crate) struct Context<'a> {
 
 impl Context<'_> {
     fn check_stop(self) -> Result<()> {
-        match self.stop.load(Ordering::Relaxed) {
+        match self.stop.load(Ordering::Relaxed) || self.progress.wants_stop() {
             true => Err(Error::environment("the job was stopped")),
             false => Ok(()),
         }
@@ -96,13 +101,7 @@ pub(crate) fn prepare(settings: &Settings, context: Context) -> Result<Summary> 
 pub(crate) fn run(settings: &Settings, context: Context) -> Result<Summary> {
     let (run, progress) = (&settings.run, context.progress);
     let devices = Devices::select(&run.device, run.method, progress)?;
-    if let Some(precision) = run.precision
-        && let Some(obstacle) = devices.obstacle_to(precision)
-    {
-        return Err(Error::usage(format!(
-            "the precision {precision} {obstacle}: use --precision auto, or another --device"
-        )));
-    }
+    devices.expect(run.precision)?;
     let checkpoint = Checkpoint::open(&settings.model, progress)?;
     let architecture = checkpoint.architecture.clone();
     let check_weights = || Plan::new(settings, checkpoint, progress);
@@ -187,7 +186,7 @@ fn start(plan: &Plan, devices: &Devices, partial: &Partial, context: Context) ->
             span_tokens: plan.cut.max_residues.min(counts.longest as usize) + 2,
             all_tokens: counts.input_tokens as usize,
             batch_tokens: run.batch_tokens,
-            threads: run.threads.unwrap_or_else(cpu::default_threads),
+            threads: &plan.threads,
         };
         let started = devices.start(&load, context.progress)?;
         // Claimed only now, so that a card that fails its check leaves the choice open.

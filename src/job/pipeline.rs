@@ -10,11 +10,11 @@ use super::{
     write::Writers,
 };
 use crate::{
-    Error, Result,
+    Result,
     archive::{Archive, Column, Partial, RESIDUE_CHUNK_ROWS},
-    backend::{Capacity, cpu},
+    backend::Capacity,
     collate::Collator,
-    engine::{Emit, Joiner, schedule},
+    engine::{Emit, Joiner, schedule, smallest_capacity},
     model::Engine,
     progress::Unit,
 };
@@ -38,9 +38,7 @@ pub(super) fn run(
     context: Context,
 ) -> Result<Work> {
     let archive = &Archive::sequences_of(&partial.store)?;
-    let capacity = engines.iter().map(|engine| engine.capacity()).min_by_key(|room| room.tokens);
-    let capacity = capacity.ok_or_else(|| Error::usage("there is no device to run on"))?;
-    let threads = plan.settings.run.threads.unwrap_or_else(cpu::default_threads);
+    let (capacity, threads) = (smallest_capacity(&engines), plan.threads.count());
     context.progress.begin("embedding", Some(tokens(plan, archive, blocks)?), Unit::Tokens);
 
     let start = Instant::now();
@@ -79,7 +77,7 @@ fn collate(
     emit: &mut Emit,
 ) -> Result<()> {
     let shape = &archive.header().shape;
-    let mut collator = Collator::new(plan.cut, capacity, !shape.per_residue, emit);
+    let mut collator = Collator::new(plan.cut, capacity, &plan.request, &plan.threads, emit);
     let (mut sequences, mut offsets) =
         (archive.texts(Column::Sequence), archive.integers(Column::Offset));
     let mut residues_wanted = 0;

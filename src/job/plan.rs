@@ -5,18 +5,17 @@ use serde_json::json;
 use crate::{
     Error, Result,
     archive::{Counts, Identity, Shape},
+    backend::Threads,
     checkpoint::Checkpoint,
     collate::Cut,
     config::{Long, Settings},
-    model::Request,
+    model::{Architecture, Request},
     progress::Progress,
 };
 
 /// Raised when a change to this program alters its results by more than rounding, so that an
 /// unfinished archive is never continued with other numbers.
 const NUMERICS_VERSION: u64 = 1;
-/// The longest sequences that the models saw in training.
-const TRAINED_RESIDUES: usize = 1022;
 /// A chunk is compressed whole, and Blosc takes less than 2 GiB.
 const LARGEST_CHUNK_BYTES: usize = 1 << 30;
 
@@ -27,6 +26,7 @@ pub(super) struct Plan<'a> {
     pub(super) sha256: String,
     pub(super) request: Request,
     pub(super) cut: Cut,
+    pub(super) threads: Threads,
 }
 
 impl<'a> Plan<'a> {
@@ -38,18 +38,7 @@ impl<'a> Plan<'a> {
         let Settings { input, output, .. } = settings;
         let architecture = &checkpoint.architecture;
         let max_residues = input.max_residues;
-        if let Some(limit) = architecture.residue_limit().filter(|&limit| max_residues > limit) {
-            return Err(Error::usage(format!(
-                "input.max_residues is {max_residues}, and this model has positions for {limit} \
-                 residues: lower --max-residues, and use --long window for longer proteins"
-            )));
-        }
-        if max_residues > TRAINED_RESIDUES && architecture.family != crate::model::Family::EsmC {
-            progress.warn(&format!(
-                "the model was not trained on more than {TRAINED_RESIDUES} residues, and \
-                 input.max_residues is {max_residues}: consider --long window"
-            ));
-        }
+        architecture.check_length(max_residues, progress)?;
         let most_rows = LARGEST_CHUNK_BYTES / (4 * architecture.width);
         if let Some(rows) = output.chunk_rows.filter(|&rows| rows > most_rows) {
             return Err(Error::usage(format!(
@@ -57,13 +46,21 @@ impl<'a> Plan<'a> {
             )));
         }
         let request = Request {
-            layers: resolve_layers(&output.layers, architecture.layers)?,
+            layers: resolve_layers(&output.layers, architecture)?,
             pooling: output.pooling.clone(),
             rows: output.per_residue,
         };
         let overlap = (input.long == Long::Window).then_some(input.window_overlap);
         let sha256 = checkpoint.scan(progress)?;
-        Ok(Self { settings, checkpoint, sha256, request, cut: Cut { max_residues, overlap } })
+        let threads = Threads::new(settings.run.threads)?;
+        Ok(Self {
+            settings,
+            checkpoint,
+            sha256,
+            request,
+            threads,
+            cut: Cut { max_residues, overlap },
+        })
     }
 
     /// All that decides the arrays, but for the input and the precision.
@@ -107,16 +104,11 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Layers as written to ascending numbers from 0 to `last`.
-fn resolve_layers(written: &[i64], last: usize) -> Result<Vec<usize>> {
-    let count = last as i64 + 1;
-    let resolve = |&layer: &i64| match (-count..count).contains(&layer) {
-        true => Ok(layer.rem_euclid(count) as usize),
-        false => Err(Error::usage(format!(
-            "output.layers has {layer}, and this model's layers are 0 to {last}, or -{count} to -1"
-        ))),
-    };
-    let mut layers = written.iter().map(resolve).collect::<Result<Vec<_>>>()?;
+/// Layers as written to ascending numbers.
+fn resolve_layers(written: &[i64], architecture: &Architecture) -> Result<Vec<usize>> {
+    let layers = written.iter().map(|&layer| architecture.layer(layer));
+    let mut layers =
+        layers.collect::<Result<Vec<_>>>().map_err(|it| it.context("output.layers"))?;
     layers.sort_unstable();
     layers.dedup();
     Ok(layers)

@@ -1,6 +1,13 @@
 //! What config.json says about a model. A family is a set of values here, and nothing more.
 
-use crate::backend::{Activation, cuda::Dimensions};
+use crate::{
+    Error, Result,
+    backend::{Activation, cuda::Dimensions},
+    progress::Progress,
+};
+
+/// The longest sequences that ESM-2, ESM-1b and ESM-1v saw in training.
+pub(crate) const TRAINED_RESIDUES: usize = 1022;
 
 /// The supported families.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +67,38 @@ impl Architecture {
     pub(crate) fn dimensions(&self) -> Dimensions {
         let Self { layers: blocks, width, hidden, activation, .. } = *self;
         Dimensions { blocks, width, head_size: self.head_size(), hidden, activation }
+    }
+
+    /// A layer as it is written, where -1 is the last, as its number from 0.
+    pub(crate) fn layer(&self, written: i64) -> Result<usize> {
+        let (last, count) = (self.layers, self.layers as i64 + 1);
+        if (-count..count).contains(&written) {
+            return Ok(written.rem_euclid(count) as usize);
+        }
+        Err(Error::usage(format!(
+            "there is no layer {written}: this model's layers are 0 to {last}, or -{count} to -1"
+        )))
+    }
+
+    /// Refuses more residues at once than the model can take, and warns of more than it has seen.
+    pub(crate) fn check_length(&self, max_residues: usize, progress: &dyn Progress) -> Result<()> {
+        if let Some(limit) = self.residue_limit().filter(|&limit| max_residues > limit) {
+            let error = Error::usage(format!(
+                "max_residues is {max_residues}, and this model has positions for {limit} residues"
+            ));
+            return Err(error.remedy("max_residues", limit, "").and(
+                "long",
+                "window",
+                "for longer proteins",
+            ));
+        }
+        if max_residues > TRAINED_RESIDUES && self.family != Family::EsmC {
+            progress.warn(&format!(
+                "the model was not trained on more than {TRAINED_RESIDUES} residues, and \
+                 max_residues is {max_residues}: consider windows for longer proteins"
+            ));
+        }
+        Ok(())
     }
 
     /// The most residues that the model can take at once, where it has a hard limit.

@@ -5,24 +5,14 @@ use candle_core::Tensor;
 use super::{Architecture, Block, Module, Positions, Weights, alphabet::MASK};
 use crate::{
     Error, Result,
-    backend::{Backend, Batch, Capacity, Layout, Pooling},
+    backend::{Backend, Batch, Capacity, Layout, Request},
     error::TensorResult,
 };
 
 /// The share of tokens that training left unmasked: 1 - 0.15 * 0.8.
 const UNMASKED_IN_TRAINING: f32 = 0.88;
 
-/// What is wanted of each batch.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Request {
-    /// Ascending, without repeats. Layer 0 is the embedding, layer i the output of block i.
-    pub(crate) layers: Vec<usize>,
-    pub(crate) pooling: Vec<Pooling>,
-    /// Whether every row is returned as well.
-    pub(crate) rows: bool,
-}
-
-/// An encoder on a back end, as deep as its request needs.
+/// An encoder on a back end, as deep as the request that it was loaded for.
 pub(crate) struct Encoder<B: Backend> {
     pub(crate) backend: B,
     architecture: Architecture,
@@ -39,46 +29,45 @@ impl<B: Backend> Encoder<B> {
     /// Starts `batch`. [`Backend::wait`] gives its result, with one tap for each requested layer.
     pub(crate) fn submit(&self, space: &mut B::Workspace, batch: &Batch) -> Result<()> {
         let backend = &self.backend;
+        let request = &batch.request;
+        let blocks = self.blocks.get(..request.depth());
+        let blocks =
+            blocks.ok_or_else(|| Error::usage("a batch asks for a layer that is not loaded"))?;
+        let tap = |space: &mut B::Workspace, layer| match request.layers.binary_search(&layer) {
+            Ok(tap) => backend.collect(space, tap),
+            Err(_) => Ok(()),
+        };
         self.embed(space, batch)?;
-        self.tap(space, 0)?;
-        for (layer, block) in (1..).zip(&self.blocks) {
+        tap(space, 0)?;
+        for (layer, block) in (1..).zip(blocks) {
             block.forward(backend, space)?;
             if layer == self.architecture.layers {
                 backend.norm_stream(space, &self.final_norm)?;
             }
-            self.tap(space, layer)?;
+            tap(space, layer)?;
         }
         backend.submit(space)
     }
 
     /// Begins `batch`, and leaves layer 0 in the stream.
     pub(crate) fn embed(&self, space: &mut B::Workspace, batch: &Batch) -> Result<()> {
-        let scale = self.embedding_scale(batch)?;
         self.backend.begin(space, batch)?;
-        self.backend.embed(space, &self.tokens, scale, self.positions.as_ref())?;
+        let sequences = batch.spans.iter().map(|span| &batch.tokens[span.rows.clone()]);
+        let scales: Vec<_> = sequences.map(|tokens| self.embedding_scale(tokens)).collect();
+        self.backend.embed(space, &self.tokens, &scales, self.positions.as_ref())?;
         match &self.embedding_norm {
             Some(norm) => self.backend.norm_stream(space, norm),
             None => Ok(()),
         }
     }
 
-    fn tap(&self, space: &mut B::Workspace, layer: usize) -> Result<()> {
-        match self.request.layers.binary_search(&layer) {
-            Ok(tap) => self.backend.collect(space, tap),
-            Err(_) => Ok(()),
-        }
-    }
-
     /// Token dropout rescales at inference too, by a factor that depends on a sequence's masks.
-    fn embedding_scale(&self, batch: &Batch) -> Result<f32> {
+    fn embedding_scale(&self, tokens: &[u8]) -> f32 {
         if !self.architecture.token_dropout {
-            return Ok(1.0);
+            return 1.0;
         }
-        let masks = batch.tokens.iter().filter(|&&token| token == MASK).count();
-        if masks > 0 && batch.spans.len() > 1 {
-            return Err(Error::usage("a masked sequence must be alone in its batch"));
-        }
-        Ok(UNMASKED_IN_TRAINING / (1.0 - masks as f32 / batch.tokens.len() as f32))
+        let masks = tokens.iter().filter(|&&token| token == MASK).count();
+        UNMASKED_IN_TRAINING / (1.0 - masks as f32 / tokens.len() as f32)
     }
 
     /// The workspace that batches within `capacity` need.
@@ -91,9 +80,7 @@ impl<B: Backend> Encoder<B> {
             activation,
             rotary: self.rotary.clone(),
             capacity,
-            taps: self.request.layers.len(),
-            pooling: self.request.pooling.clone(),
-            rows: self.request.rows,
+            request: self.request.clone(),
         }
     }
 
@@ -125,7 +112,6 @@ impl<B: Backend> Encoder<B> {
                 (None, Some(backend.load_table(&used)?))
             }
         };
-        let depth = request.layers.last().copied().unwrap_or(0);
         Ok(Self {
             architecture: architecture.clone(),
             request: request.clone(),
@@ -134,7 +120,7 @@ impl<B: Backend> Encoder<B> {
             tokens: backend.load_table(&tokens)?,
             embedding_norm: (architecture.embedding_norm.then(|| norm(Module::EmbeddingNorm)))
                 .transpose()?,
-            blocks: (0..depth)
+            blocks: (0..request.depth())
                 .map(|index| Block::load(&backend, architecture, weights, index))
                 .collect::<Result<_>>()?,
             final_norm: norm(Module::FinalNorm)?,

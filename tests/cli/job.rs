@@ -165,8 +165,12 @@ fn a_value_that_f16_cannot_hold_is_an_error() {
 #[test]
 fn settings_that_the_model_cannot_meet_are_refused_before_anything_is_written() {
     let scene = Scene::new(&["MKT"]);
-    assert_says(scene.run("--layers=-1,40"), 2, &["output.layers has 40", "layers are 0 to"]);
-    assert_says(scene.run("--layers=-40"), 2, &["output.layers has -40"]);
+    assert_says(
+        scene.run("--layers=-1,40"),
+        2,
+        &["output.layers: there is no layer 40", "layers are 0 to"],
+    );
+    assert_says(scene.run("--layers=-40"), 2, &["there is no layer -40"]);
     let mut learned = scene.command("--max-residues 1023");
     assert_says(
         learned.arg("--model").arg(fixture("models/esm1b")).assert(),

@@ -11,6 +11,7 @@ mod hub;
 mod input;
 mod inspect;
 mod job;
+mod model;
 mod mutations;
 mod resume;
 mod support;

@@ -27,7 +27,8 @@ use candle_core::Tensor;
 use rayon::prelude::*;
 
 use super::{
-    Activation, Affine, Backend, Batch, Buffer, Layout, LinearSource, Output, Probe, Role, floats,
+    Activation, Affine, Backend, Batch, Buffer, Layout, LinearSource, Output, Probe, Role, Threads,
+    floats,
 };
 use crate::{Error, Result};
 use linear::Linear;
@@ -40,13 +41,8 @@ pub(crate) fn instruction_set() -> &'static str {
     InstructionSet::best().name()
 }
 
-/// As many threads as this process may run, by its affinity mask and its cgroup's quota.
-pub(crate) fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 pub(crate) struct Cpu {
-    threads: rayon::ThreadPool,
+    threads: Threads,
     instructions: InstructionSet,
 }
 
@@ -63,17 +59,13 @@ pub(crate) struct Workspace {
 }
 
 impl Cpu {
-    pub(crate) fn new(threads: usize) -> Result<Self> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.map_err(|error| {
-            Error::environment(format!("cannot start {threads} threads: {error}; lower --threads"))
-        })?;
-        Ok(Self { threads: pool, instructions: InstructionSet::best() })
+    pub(crate) fn new(threads: &Threads) -> Self {
+        Self { threads: threads.clone(), instructions: InstructionSet::best() }
     }
 
     /// A token budget that gives each thread enough tokens for every block of weights it fetches.
     pub(crate) fn batch_tokens(&self) -> usize {
-        (1024 * self.threads.current_num_threads()).min(16_384)
+        (1024 * self.threads.count()).min(16_384)
     }
 
     /// Runs `work` on each panel that the batch uses, with the panel's index.
@@ -139,7 +131,7 @@ impl Backend for Cpu {
                 panels(hidden)?,
             ],
             rotary: attention::rotary_panels(layout, lanes)?,
-            scratch: (0..self.threads.current_num_threads())
+            scratch: (0..self.threads.count())
                 .map(|_| Aligned::zeros(scratch).map(Mutex::new))
                 .collect::<Result<_>>()?,
             output: Output::default(),
@@ -147,14 +139,17 @@ impl Backend for Cpu {
         })
     }
 
+    fn after_fork(&mut self, threads: &Threads) -> Result<()> {
+        self.threads.replace_after_fork(threads);
+        Ok(())
+    }
+
     fn begin(&self, space: &mut Workspace, batch: &Batch) -> Result<()> {
-        let Workspace { layout, output, .. } = space;
-        let rows = if layout.rows { batch.tokens.len() } else { 0 };
-        let pooled = layout.pooling.len() * batch.spans.len();
-        output.pooled.resize(layout.taps * pooled * layout.width, 0.0);
-        output.rows.resize(layout.taps * rows * layout.width, 0.0);
-        space.batch.tokens.clone_from(&batch.tokens);
-        space.batch.spans.clone_from(&batch.spans);
+        space.layout.admit(batch)?;
+        let [pooled, rows] = batch.vectors();
+        space.output.pooled.resize(pooled * space.layout.width, 0.0);
+        space.output.rows.resize(rows * space.layout.width, 0.0);
+        space.batch = batch.clone();
         Ok(())
     }
 
@@ -162,20 +157,21 @@ impl Backend for Cpu {
         &self,
         space: &mut Workspace,
         tokens: &Vec<f32>,
-        scale: f32,
+        scales: &[f32],
         positions: Option<&Vec<f32>>,
     ) -> Result<()> {
         let (batch, width, lanes) = (&space.batch, space.layout.width, self.instructions.lanes());
         self.each_panel(&mut space.buffers[Buffer::Stream as usize], batch, |index, panel| {
             let rows = index * lanes..batch.tokens.len().min((index + 1) * lanes);
             let sources = rows.map(|row| {
-                let span = &batch.spans[batch.spans.partition_point(|span| span.rows.end <= row)];
-                let position = positions.map(|table| &table[(row - span.rows.start) * width..]);
-                (&tokens[usize::from(batch.tokens[row]) * width..], position)
+                let span = batch.spans.partition_point(|span| span.rows.end <= row);
+                let place = row - batch.spans[span].rows.start;
+                let position = positions.map(|table| &table[place * width..]);
+                (&tokens[usize::from(batch.tokens[row]) * width..], scales[span], position)
             });
             let sources: Vec<_> = sources.collect();
             panels::fill_panel(panel, lanes, |lane, first, values| {
-                let Some((token, position)) = sources.get(lane) else {
+                let Some((token, scale, position)) = sources.get(lane) else {
                     return values.fill(0.0);
                 };
                 let offsets = position.map_or(&[0.0; STRIP][..], |position| &position[first..]);
@@ -213,7 +209,7 @@ impl Backend for Cpu {
         };
         let (input, target) = pair(&mut space.buffers, input, output);
         let output = &target.shared();
-        let threads = self.threads.current_num_threads();
+        let threads = self.threads.count();
         let tasks = linear.tasks(space.batch.tokens.len(), input.lanes, threads);
         self.threads.install(|| {
             tasks.for_each(|(panels, tiles)| {
@@ -258,12 +254,12 @@ impl Backend for Cpu {
         let (stream, spans) = (&buffers[Buffer::Stream as usize], &batch.spans);
         let (width, lanes) = (layout.width, stream.lanes);
         let [pooled, rows] = [&mut output.pooled, &mut output.rows].map(|all| {
-            let size = all.len() / layout.taps;
+            let size = all.len() / batch.request.layers.len();
             &mut all[tap * size..][..size]
         });
         self.threads.install(|| {
             pooled.par_chunks_mut(width).enumerate().for_each(|(index, vector)| {
-                let pooling = layout.pooling[index / spans.len()];
+                let pooling = batch.request.pooling[index / spans.len()];
                 pool::pool(stream, &spans[index % spans.len()], pooling, vector);
             });
             rows.par_chunks_mut(lanes * width).enumerate().for_each(|(panel, rows)| {

@@ -5,7 +5,7 @@ use candle_core::{DType, Device};
 use pulp::Simd;
 
 use super::{simd::Kernel, *};
-use crate::backend::{Capacity, Pooling, reference::Reference};
+use crate::backend::{Capacity, Pooling, Request, reference::Reference};
 
 fn random(seed: u64, shape: &[usize], size: f32) -> Tensor {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -22,14 +22,17 @@ fn layout(head_size: usize, heads: usize, activation: Activation, rotary: bool) 
         activation,
         rotary: rotary.then(|| (0..head_size / 2).map(|pair| 0.7f32.powi(pair as i32)).collect()),
         capacity: Capacity::new(600, 140),
-        taps: 1,
-        pooling: vec![Pooling::Mean, Pooling::Cls, Pooling::Max],
-        rows: true,
+        request: request(),
     }
 }
 
+fn request() -> Request {
+    let pooling = vec![Pooling::Mean, Pooling::Cls, Pooling::Max];
+    Request { layers: vec![1], pooling, rows: true }
+}
+
 fn batch(lengths: &[usize]) -> Batch {
-    let mut batch = Batch::default();
+    let mut batch = Batch::new(&request());
     for &length in lengths {
         let tokens: Vec<u8> = (0..length).map(|row| ((row * row + length) % 33) as u8).collect();
         batch.push(&tokens, 1..length - 1);
@@ -65,8 +68,10 @@ fn block<B: Probe>(backend: &B, layout: &Layout, batch: &Batch) -> Vec<Vec<f32>>
     let out = linear(12, width, width, Role::AttentionOut { scale: 0.9 });
     let down = linear(16, width, hidden, Role::Down { scale: 1.1 });
 
+    let scales: Vec<_> =
+        batch.spans.iter().map(|span| 0.88 + 1.0 / span.rows.len() as f32).collect();
     backend.begin(space, batch).unwrap();
-    see(backend.embed(space, &table(1, 33), 0.88, positions.as_ref()), space, Buffer::Stream);
+    see(backend.embed(space, &table(1, 33), &scales, positions.as_ref()), space, Buffer::Stream);
     see(backend.norm(space, &norm(20)), space, Buffer::Normed);
     see(backend.linear(space, &linear(10, 3 * width, width, Role::Qkv)), space, Buffer::Qkv);
     see(backend.attention(space, norms.as_ref()), space, Buffer::Context);
@@ -84,7 +89,7 @@ fn block<B: Probe>(backend: &B, layout: &Layout, batch: &Batch) -> Vec<Vec<f32>>
 }
 
 fn cpu(instructions: InstructionSet, threads: usize) -> Cpu {
-    Cpu { instructions, ..Cpu::new(threads).unwrap() }
+    Cpu { instructions, ..Cpu::new(&Threads::new(Some(threads)).unwrap()) }
 }
 
 #[test]
@@ -123,6 +128,18 @@ fn a_span_has_the_same_bits_whatever_its_batch_mates_and_threads() {
             assert_eq!(rows[before * layout.width..][..alone.len()], alone);
         }
     }
+}
+
+#[test]
+fn a_batch_that_its_workspace_does_not_hold_is_refused() {
+    let backend = cpu(InstructionSet::best(), 1);
+    let space = &mut backend.workspace(&layout(16, 1, Activation::Gelu, true)).unwrap();
+    let mut every_layer = batch(&[140; 4]);
+    every_layer.request.layers = vec![0, 1];
+    for batch in [batch(&[141]), batch(&[140; 5]), batch(&[3; 39]), batch(&[]), every_layer] {
+        backend.begin(space, &batch).unwrap_err();
+    }
+    backend.begin(space, &batch(&[140; 4])).unwrap();
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::{
     ffi::{CStr, c_int},
     path::Path,
+    sync::atomic::{AtomicU32, Ordering},
 };
 
 use cudarc::driver::sys::{self, CUdevice_attribute};
@@ -17,6 +18,9 @@ const OLDEST_DRIVER: Version = Version { major: 12, minor: 0 };
 const VOLTA: Version = Version { major: 7, minor: 0 };
 pub(super) const TURING: Version = Version { major: 7, minor: 5 };
 pub(super) const AMPERE: Version = Version { major: 8, minor: 0 };
+
+/// The process that has started the driver, or 0.
+static STARTED_IN: AtomicU32 = AtomicU32::new(0);
 
 /// A version of CUDA, or a compute capability.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,12 +83,16 @@ pub(crate) fn find() -> Result<Found> {
     if !api::is_installed() {
         return Ok(Found::Nothing("no NVIDIA driver (libcuda.so.1) was found"));
     }
+    if ![0, std::process::id()].contains(&STARTED_IN.load(Ordering::Relaxed)) {
+        return Err(forked());
+    }
     // SAFETY: 0 is the only valid argument.
     match unsafe { api::cuInit(0) } {
         api::NO_DEVICE => return Ok(NO_CARD),
         api::STUB_LIBRARY => return behind_stub(),
         status => check(status, "start the NVIDIA driver")?,
     }
+    STARTED_IN.store(std::process::id(), Ordering::Relaxed);
     let (mut count, mut version) = (0, 0);
     // SAFETY: each call writes one integer.
     unsafe {
@@ -103,6 +111,13 @@ pub(crate) fn find() -> Result<Found> {
     }
     let cards = (0..count).map(Card::describe).collect::<Result<_>>()?;
     Ok(Found::Driver(Driver { version, cards }))
+}
+
+pub(super) fn forked() -> Error {
+    Error::usage(
+        "CUDA does not work in a process that was forked after its parent had used it: start \
+         workers with the `spawn` method, and load the model in each",
+    )
 }
 
 /// A toolkit's stub is there for linking. It may hide a real driver, whose kernel half then shows.

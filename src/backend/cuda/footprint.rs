@@ -2,7 +2,7 @@
 
 use super::{gemm::SCRATCH_BYTES, kernels::PLAIN_QUERIES, operand};
 use crate::backend::{
-    Activation, Capacity, IN_FLIGHT, Layout, MAX_OUTPUT_BYTES, Pooling, Precision,
+    Activation, Capacity, IN_FLIGHT, Layout, MAX_OUTPUT_BYTES, Pooling, Precision, Request,
 };
 
 /// Enough for every product to fill the largest cards many times over.
@@ -42,9 +42,11 @@ impl Dimensions {
             activation: self.activation,
             rotary: None,
             capacity: Capacity::new(DEFAULT_TOKENS, 1),
-            taps: 1,
-            pooling: vec![Pooling::Mean],
-            rows: false,
+            request: Request {
+                layers: vec![self.blocks],
+                pooling: vec![Pooling::Mean],
+                rows: false,
+            },
         };
         self.weight_bytes(precision) + Sizes::new(&layout, precision).total() + SCRATCH_BYTES
     }
@@ -126,9 +128,7 @@ mod tests {
             activation: Activation::Gelu,
             rotary: None,
             capacity,
-            taps,
-            pooling: vec![Pooling::Mean],
-            rows,
+            request: Request { layers: (0..taps).collect(), pooling: vec![Pooling::Mean], rows },
         };
         capacity_within(free_bytes, 402, Precision::F16, layout).tokens
     }

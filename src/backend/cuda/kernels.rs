@@ -59,8 +59,9 @@ pub(crate) fn check_shape(model: &Dimensions) -> Result<()> {
         "this model (width {width}, head size {head_size}, feed-forward {hidden}) cannot run on \
          CUDA, where the last two must be multiples of {VECTOR}, the head size at most \
          {MAX_HEAD_SIZE}, the width at most {MAX_WIDTH} and the feed-forward at most \
-         {MAX_HIDDEN}; use `--device cpu`"
-    )))
+         {MAX_HIDDEN}"
+    ))
+    .remedy("device", "cpu", ""))
 }
 
 /// Why flash attention cannot run here, if it cannot.

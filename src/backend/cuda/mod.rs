@@ -35,7 +35,9 @@ pub(crate) use libraries::Libraries;
 pub(crate) use method::{Attention, Bias, Matmul, Method, Residual, Way};
 pub(crate) use ptx::kernels_sha256;
 
-use super::{Affine, Backend, Batch, Buffer, Layout, LinearSource, Output, Precision, Probe, Role};
+use super::{
+    Affine, Backend, Batch, Buffer, Layout, LinearSource, Output, Precision, Probe, Role, Threads,
+};
 use crate::Result;
 use gemm::{Plan, Product};
 use kernels::Kernels;
@@ -50,6 +52,8 @@ pub(crate) struct Cuda {
     pub(crate) blas: Arc<Blas>,
     pub(crate) precision: Precision,
     pub(crate) method: Method,
+    /// They read and round the weights.
+    pub(crate) threads: Threads,
 }
 
 impl Cuda {
@@ -111,11 +115,15 @@ impl Backend for Cuda {
     }
 
     fn load_linear(&self, source: &dyn LinearSource, role: Role) -> Result<Linear> {
-        Linear::load(&self.gpu, source, role, self.precision)
+        Linear::load(self, source, role)
     }
 
     fn workspace(&self, layout: &Layout) -> Result<Workspace> {
         Workspace::new(self, layout)
+    }
+
+    fn after_fork(&mut self, _: &Threads) -> Result<()> {
+        Err(driver::forked())
     }
 
     fn begin(&self, space: &mut Workspace, batch: &Batch) -> Result<()> {
@@ -126,10 +134,10 @@ impl Backend for Cuda {
         &self,
         space: &mut Workspace,
         tokens: &Table,
-        scale: f32,
+        scales: &[f32],
         positions: Option<&Table>,
     ) -> Result<()> {
-        space.embed(tokens, scale, positions)
+        space.embed(tokens, scales, positions)
     }
 
     fn norm(&self, space: &mut Workspace, norm: &Norm) -> Result<()> {

@@ -6,8 +6,8 @@ use candle_core::Tensor;
 use rayon::prelude::*;
 
 use super::{
+    Cuda,
     context::{Memory, Stream},
-    gpu::Gpu,
     operand,
 };
 use crate::{
@@ -64,26 +64,22 @@ impl Norm {
 }
 
 impl Linear {
-    pub(super) fn load(
-        gpu: &Gpu,
-        source: &dyn LinearSource,
-        role: Role,
-        precision: Precision,
-    ) -> Result<Self> {
+    pub(super) fn load(cuda: &Cuda, source: &dyn LinearSource, role: Role) -> Result<Self> {
         let [outputs, inputs] = source.shape();
         let (scale, bias_precision) = match role {
             Role::AttentionOut { scale } | Role::Down { scale } => (scale, Precision::F32),
-            Role::Qkv | Role::Up(_) => (1.0, precision),
+            Role::Qkv | Role::Up(_) => (1.0, cuda.precision),
         };
         let bias: Vec<f32> = source.bias()?.into_iter().map(|value| value * scale).collect();
-        let bias = operand::store(&gpu.compute, &bias, bias_precision)?;
-        let weight = upload(gpu, source, precision)?;
+        let bias = operand::store(&cuda.gpu.compute, &bias, bias_precision)?;
+        let weight = upload(cuda, source)?;
         Ok(Self { weight, bias: Arc::new(bias), role, inputs, outputs })
     }
 }
 
 /// All cores read and round rows straight into pinned memory, which then goes up in one copy.
-fn upload(gpu: &Gpu, source: &dyn LinearSource, precision: Precision) -> Result<Memory> {
+fn upload(cuda: &Cuda, source: &dyn LinearSource) -> Result<Memory> {
+    let (gpu, precision) = (&cuda.gpu, cuda.precision);
     let [outputs, inputs] = source.shape();
     let row_bytes = inputs * operand::bytes(precision);
     let weight = Memory::new(&gpu.context, outputs * row_bytes)?;
@@ -95,12 +91,15 @@ fn upload(gpu: &Gpu, source: &dyn LinearSource, precision: Precision) -> Result<
     for first in (0..outputs).step_by(staged_rows) {
         let staged = &mut staging[..staged_rows.min(outputs - first) * row_bytes];
         let pieces = staged.par_chunks_mut(piece_rows * row_bytes).enumerate();
-        pieces.try_for_each_init(Vec::new, |rows, (index, piece)| {
-            rows.resize(piece.len() / row_bytes * inputs, 0.0);
-            source.read_rows(first + index * piece_rows, rows)?;
-            operand::round(rows, precision, piece);
-            Result::Ok(())
-        })?;
+        let read = || {
+            pieces.try_for_each_init(Vec::new, |rows, (index, piece)| {
+                rows.resize(piece.len() / row_bytes * inputs, 0.0);
+                source.read_rows(first + index * piece_rows, rows)?;
+                operand::round(rows, precision, piece);
+                Result::Ok(())
+            })
+        };
+        cuda.threads.install(read)?;
         gpu.compute.write(staged, &weight, first * row_bytes)?;
     }
     Ok(weight)

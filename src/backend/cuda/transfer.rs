@@ -93,7 +93,7 @@ impl Transfers {
         if self.pending.len() == IN_FLIGHT {
             return Err(Error::usage("too many batches are pending"));
         }
-        check_fit(batch, layout)?;
+        layout.admit(batch)?;
         self.abandon(gpu)?;
         let slot = &mut self.slots[self.next];
         let (tokens, spans) = (batch.tokens.len(), batch.spans.len());
@@ -112,6 +112,7 @@ impl Transfers {
         gpu.compute.follow(&slot.uploaded)?;
 
         let table = |word: usize| slot.input.address() + (word * size_of::<u32>()) as Address;
+        let [pooled_vectors, row_vectors] = batch.vectors();
         self.current = Some(Current {
             tokens,
             spans,
@@ -121,8 +122,8 @@ impl Transfers {
             span_table: table(0),
             tile_table: table(tile_start),
             row_table: table(row_start),
-            pooled_values: layout.taps * layout.pooling.len() * spans * layout.width,
-            row_values: layout.taps * usize::from(layout.rows) * tokens * layout.width,
+            pooled_values: pooled_vectors * layout.width,
+            row_values: row_vectors * layout.width,
         });
         Ok(())
     }
@@ -160,20 +161,6 @@ impl Transfers {
         rest[..batch.row_values].clone_into(&mut output.rows);
         Ok(())
     }
-}
-
-/// Kernels trust these tables, so a bad batch must stop here.
-fn check_fit(batch: &Batch, layout: &Layout) -> Result<()> {
-    let capacity = layout.capacity;
-    let end = batch.spans.iter().try_fold(0, |start, span| {
-        let (rows, pooled) = (&span.rows, &span.pooled);
-        let within = start <= pooled.start && pooled.start < pooled.end && pooled.end <= rows.end;
-        (rows.start == start && within && rows.len() <= capacity.span_tokens).then_some(rows.end)
-    });
-    let fits = (1..=capacity.tokens).contains(&batch.tokens.len())
-        && batch.spans.len() <= capacity.spans
-        && end == Some(batch.tokens.len());
-    fits.then_some(()).ok_or_else(|| Error::usage("a batch does not fit its workspace"))
 }
 
 /// The words of the span, tile and row tables, end to end.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    backend::{Activation, Batch, Buffer, Layout, Output, Pooling, Precision, Role},
+    backend::{Activation, Batch, Buffer, Layout, Output, Pooling, Precision, Request, Role, Span},
 };
 
 /// A row's position shares a word with its token's id.
@@ -24,6 +24,9 @@ const MAX_TOKENS: usize = 1 << 24;
 
 pub(crate) struct Workspace {
     layout: Layout,
+    /// Of the current batch.
+    spans: Vec<Span>,
+    request: Request,
     kernels: Kernels,
     /// Indexed by [`Matmul`].
     plans: [Option<Plan>; 4],
@@ -61,6 +64,8 @@ impl Workspace {
         let memory = |bytes| Memory::new(&gpu.context, bytes);
         Ok(Self {
             layout: layout.clone(),
+            spans: Vec::new(),
+            request: Request::default(),
             kernels: Kernels::new(
                 gpu,
                 &Dimensions::of_block(layout),
@@ -94,7 +99,10 @@ impl Workspace {
 
     pub(super) fn begin(&mut self, batch: &Batch) -> Result<()> {
         self.waiting_branch = None;
-        self.transfers.begin(&self.cuda.gpu, &self.layout, self.kernels.tile_queries, batch)
+        self.transfers.begin(&self.cuda.gpu, &self.layout, self.kernels.tile_queries, batch)?;
+        self.spans.clone_from(&batch.spans);
+        self.request = batch.request.clone();
+        Ok(())
     }
 
     pub(super) fn submit(&mut self) -> Result<()> {
@@ -105,26 +113,39 @@ impl Workspace {
         self.transfers.wait(output)
     }
 
-    pub(super) fn embed(&self, ids: &Table, scale: f32, positions: Option<&Table>) -> Result<()> {
+    pub(super) fn embed(
+        &self,
+        ids: &Table,
+        scales: &[f32],
+        positions: Option<&Table>,
+    ) -> Result<()> {
         let batch = self.transfers.current()?;
         let width = self.layout.width;
         let covers = |table: &Table, rows| table.width == width && table.rows >= rows;
         ensure_fit(covers(ids, batch.highest_id + 1), "the token table")?;
         let enough = positions.is_none_or(|table| covers(table, batch.longest_span));
         ensure_fit(enough, "the position table")?;
-        // SAFETY: the types are those of embed.cu, and both tables cover the batch.
-        unsafe {
-            launch!(
-                self.kernels.embed,
-                [batch.tokens, 1],
-                self.stream.address(),
-                batch.row_table,
-                ids.values.address(),
-                positions.map_or(0, |table| table.values.address()),
-                scale,
-                width as i32,
-            )
+        ensure_fit(scales.len() == self.spans.len(), "a list of scales")?;
+        // One launch serves all neighbours with the same scale: the whole batch, unless it has masks.
+        let mut spans = self.spans.as_slice();
+        for run in scales.chunk_by(|scale, next| scale == next) {
+            let rows = spans[0].rows.start..spans[run.len() - 1].rows.end;
+            spans = &spans[run.len()..];
+            // SAFETY: the types are those of embed.cu, and both tables cover the batch.
+            unsafe {
+                launch!(
+                    self.kernels.embed,
+                    [rows.len(), 1],
+                    self.stream.address() + (rows.start * width * size_of::<f32>()) as Address,
+                    batch.row_table + (rows.start * size_of::<u32>()) as Address,
+                    ids.values.address(),
+                    positions.map_or(0, |table| table.values.address()),
+                    run[0],
+                    width as i32,
+                )?;
+            }
         }
+        Ok(())
     }
 
     pub(super) fn norm(&mut self, norm: &Norm) -> Result<()> {
@@ -287,9 +308,9 @@ impl Workspace {
 
     pub(super) fn collect(&mut self, tap: usize) -> Result<()> {
         self.add_branch(None)?;
-        ensure_fit(tap < self.layout.taps, "a tap")?;
+        ensure_fit(tap < self.request.layers.len(), "a tap")?;
         let (batch, output) = (self.transfers.current()?, self.transfers.output());
-        let Layout { width, pooling, rows, .. } = &self.layout;
+        let (width, Request { pooling, rows, .. }) = (&self.layout.width, &self.request);
         let row_bytes = width * size_of::<f32>();
         for (index, kind) in (tap * pooling.len()..).zip(pooling) {
             let bytes = batch.spans * row_bytes;

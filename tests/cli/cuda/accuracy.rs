@@ -30,7 +30,7 @@ fn doctor_runs_every_shipped_kernel_and_finds_it_right() {
     assert_eq!(check_names(&report)[0], "primitive copy");
 
     let (calls, kernels) = (job.calls(0), shipped_kernels("sm_80"));
-    for name in kernels.keys().filter(|name| !name.starts_with("bias")) {
+    for name in kernels.keys() {
         assert!(calls.contains(name), "doctor never launches {name}");
     }
     assert!(kernels.len() > 30);

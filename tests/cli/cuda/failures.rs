@@ -148,9 +148,8 @@ fn one_card_with_wrong_products_stops_the_job_and_fails_doctor() {
     let faulty = [("CUDA_SIM_DEVICES", "2"), ("CUDA_SIM_PRODUCTS", "wrong:gpu=1")];
     let job = Job::new(3);
     let run = job.on("cuda").envs(faulty).assert();
-    assert_says(run, 3, &["cuda:1", "start-up comparison", "queries, keys and values"]);
-    // The one more is the faulty card's second start-up comparison.
-    assert_eq!((job.batches(0), job.batches(1)), (0, 1));
+    assert_says(run, 3, &["cuda:1", "start-up check", "queries, keys and values"]);
+    assert_eq!(job.batches(0), 0);
 
     let mut doctor = simulated();
     doctor.args(["doctor", "--device", "cuda:1", "--quick", "--precision", "f32"]).envs(faulty);
@@ -167,8 +166,8 @@ fn a_failed_launch_ends_the_job_and_a_second_run_resumes_it() {
     };
     run("0").success();
     let expected = job.take_bits();
-    // In the start-up comparison, and then in the tenth batch or so.
-    for launch in ["3", "150"] {
+    // In the start-up check, and then in the tenth batch or so.
+    for launch in ["1", "180"] {
         assert_says(run(launch), 3, &["cuda:0 (Simulated card)"]);
         assert!(!job.path("out.zspy").exists());
     }

@@ -59,7 +59,8 @@ fn survive(faults: &[(&str, &str)], flags: &[&str]) -> (Vec<String>, String) {
     let calls = job.calls(0);
     let is_wait = |call: &&String| *call == "cuStreamSynchronize" || *call == "cuEventRecord";
     let uploads = (0..calls.len()).filter(|&index| calls[index] == "(pinned upload)");
-    let weights = uploads.filter(|&index| calls[index..].iter().find(is_wait).unwrap().contains("Sync"));
+    let weights =
+        uploads.filter(|&index| calls[index..].iter().find(is_wait).unwrap().contains("Sync"));
     assert_eq!(weights.count(), 12);
 
     let (rungs, said) = (rungs(&run), stderr(&run));
@@ -76,14 +77,20 @@ fn a_sound_gpu_takes_no_rung() {
 fn flash_attention_with_wrong_numbers_gives_way_to_plain() {
     let (rungs, said) = survive(&edit(WRONG_FLASH), &[]);
     assert_eq!(rungs, ["plain_attention"]);
-    assert!(said.contains("failed at attention") && said.contains("Trying plain attention"), "{said}");
+    assert!(
+        said.contains("failed at attention") && said.contains("Trying plain attention"),
+        "{said}"
+    );
 }
 
 #[test]
 fn flash_attention_that_does_not_compile_gives_way_to_plain_and_shows_the_log() {
     let (rungs, said) = survive(&edit("flash_attention: bar.sync => bar.snyc"), &[]);
     assert_eq!(rungs, ["plain_attention"]);
-    assert!(said.contains("compile the kernel flash_attention_f16") && said.contains("snyc"), "{said}");
+    assert!(
+        said.contains("compile the kernel flash_attention_f16") && said.contains("snyc"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -159,10 +166,11 @@ fn each_gpu_takes_its_own_rungs() {
 
 #[test]
 fn any_other_fault_in_16_bits_stops_the_job_and_names_f32() {
-    let (wrong_norm, wrong_products) = (edit("norm_f32_f16: sub.f32 => add.f32"), products("wrong:16-bit"));
+    let (wrong_norm, wrong_products) =
+        (edit("norm_f32_f16: sub.f32 => add.f32"), products("wrong:16-bit"));
     for faults in [&wrong_norm[..], &wrong_products] {
         let job = Job::new(2);
-        assert_says(faulty(&job, faults).assert(), 3, &["start-up check", "`--precision f32`"]);
+        assert_says(faulty(&job, faults).assert(), 3, &["start-up check", "--precision f32"]);
         assert!(!job.path("out.zspy").exists());
         assert!(survive(faults, &["--precision", "f32"]).0.is_empty());
     }
@@ -170,11 +178,13 @@ fn any_other_fault_in_16_bits_stops_the_job_and_names_f32() {
 
 #[test]
 fn a_sticky_error_stops_the_job_and_names_the_flag_that_avoids_its_kernel() {
-    for planted in ["flash_attention: cvta.to.global.u64 => not.b64", "flash_attention: ret; => trap;"] {
+    for planted in
+        ["flash_attention: cvta.to.global.u64 => not.b64", "flash_attention: ret; => trap;"]
+    {
         let faults = [edit(planted)[0], ("CUDA_SIM_FAULT", "sticky-addresses")];
         let run = faulty(&Job::new(2), &faults).assert();
         assert!(!stderr(&run).contains("Trying"));
-        assert_says(run, 3, &["failed at attention", "CUDA error 7", "`--attention plain`"]);
+        assert_says(run, 3, &["failed at attention", "CUDA error 7", "--attention plain"]);
         assert!(survive(&faults, &["--attention", "plain"]).0.is_empty());
     }
 }
@@ -184,13 +194,15 @@ fn a_choice_by_hand_is_kept_and_never_undone() {
     let job = Job::new(2);
     job.on("cuda").args(["--attention", "plain", "--residual", "norm"]).assert().success();
     let calls = job.calls(0);
-    assert!(calls.contains(&"add_norm_f16".into()) && calls.contains(&"plain_attention_f16".into()));
+    assert!(
+        calls.contains(&"add_norm_f16".into()) && calls.contains(&"plain_attention_f16".into())
+    );
     assert!(!calls.iter().any(|call| call.starts_with("flash")));
 
     let run = faulty(&Job::new(2), &edit(WRONG_FLASH)).args(["--attention", "flash"]).assert();
-    assert_says(run, 3, &["failed at attention", "`--attention plain`"]);
+    assert_says(run, 3, &["failed at attention", "--attention plain"]);
     let run = faulty(&Job::new(2), &products("wrong:adds")).args(["--residual", "linear"]).assert();
-    assert_says(run, 3, &["the attention branch", "`--residual norm`"]);
+    assert_says(run, 3, &["the attention branch", "--residual norm"]);
     let run = Job::new(2).on("cuda").args(["--attention", "flash", "--precision", "f32"]).assert();
     assert_says(run, 2, &["flash attention cannot run here", "not in f32"]);
 }

@@ -2,6 +2,8 @@
 
 mod accuracy;
 mod failures;
+mod fallbacks;
+mod older;
 mod scheduling;
 mod simulator;
 
@@ -94,8 +96,8 @@ impl Job {
         log.lines().filter_map(|line| line.strip_prefix(&prefix)).map(String::from).collect()
     }
 
-    /// How many batches a card took, after the one of the start-up comparison.
+    /// How many batches a card took, after the five of the start-up check.
     fn batches(&self, card: usize) -> usize {
-        self.calls(card).iter().filter(|call| *call == "embed").count().saturating_sub(1)
+        self.calls(card).iter().filter(|call| *call == "embed").count().saturating_sub(5)
     }
 }

@@ -56,7 +56,7 @@ fn a_race_is_caught_even_where_it_changes_no_result() {
 #[test]
 fn reading_what_was_never_written_is_caught() {
     assert_caught("pool: st.shared.v4.b32 => @0 st.shared.v4.b32", "read unwritten");
-    // Global memory and registers start as NaN, which the start-up comparison finds.
+    // Global memory and registers start as NaN, which the start-up check finds.
     for edit in ["embed: st.global.v4.b32 => @0 st.global.v4.b32", "embed: mul.f32 => @0 mul.f32"] {
         assert_says(run_edited("f16", edit), 3, &["the embedding", "not finite"]);
     }
