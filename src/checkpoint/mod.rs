@@ -1,26 +1,17 @@
 //! Finding a checkpoint, checking it, and reading its tensors.
 //!
-//! One set of checks serves a job and `validate`. [`Survey`] makes those that need only headers,
-//! and [`scan`] those that need every byte.
+//! One set of checks serves a job and `validate`.
 
-mod against;
 mod canary;
+mod check;
 mod container;
 mod files;
-mod findings;
-mod names;
-mod plan;
 mod report;
 mod rows;
-mod scan;
-mod schematic;
 mod source;
 mod validate;
-mod vocabulary;
 
 use std::path::{Path, PathBuf};
-
-use sha2::{Digest, Sha256};
 
 use crate::{
     Error, Result,
@@ -29,12 +20,10 @@ use crate::{
     model::{Architecture, Module, Weights},
     progress::Progress,
 };
+use check::{Config, Survey, findings::Findings, plan::Plan, scan};
 use container::Container;
-use findings::{Check, Findings};
-use plan::Plan;
 pub(crate) use report::Extent;
 use report::Report;
-use schematic::Schematic;
 use source::Location;
 pub use validate::{ValidateOptions, Validation, validate};
 
@@ -111,86 +100,7 @@ pub(crate) fn inspect(path: &Path, extent: Extent) -> Result<(PathBuf, String)> 
     Ok((path, report))
 }
 
-/// A config.json that describes a supported model.
-struct Config {
-    json: serde_json::Value,
-    sha256: String,
-    architecture: Architecture,
-}
-
-impl Config {
-    fn read(path: &Path) -> Result<Self> {
-        if std::fs::symlink_metadata(path).is_err() {
-            return Err(Error::data(format!(
-                "{} is missing. A model needs the config.json of transformers beside its weights, \
-                 which the .pt files of fair-esm and the .pth files of ESM's SDK do not have",
-                path.display()
-            )));
-        }
-        let bytes = files::read_small(path)?;
-        let json = files::parse_json(path, &bytes)?;
-        let architecture = Architecture::from_config(&json)
-            .map_err(|cause| Error::data(format!("{} {cause}", path.display())))?;
-        Ok(Self { json, sha256: hex::encode(Sha256::digest(&bytes)), architecture })
-    }
-}
-
-/// As much of a checkpoint as could be opened.
-#[derive(Default)]
-struct Survey {
-    revision: Option<String>,
-    config: Option<Config>,
-    container: Option<Container>,
-    plan: Plan,
-}
-
 impl Survey {
-    fn new(
-        settings: &ModelSettings,
-        findings: &mut Findings,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
-        let location = Location::find(&settings.source, settings.revision.as_deref(), progress);
-        let Some(location) = findings.attempt(Check::Source, location)? else {
-            return Ok(Self::default());
-        };
-        let config = Config::read(&location.folder.join(source::CONFIG));
-        let config = findings.attempt(Check::Config, config)?;
-        let container = match findings.attempt(Check::Source, location.weights())? {
-            Some(weights) => Container::open(&weights, findings)?,
-            None => None,
-        };
-        if let Some(config) = &config {
-            vocabulary::check(&location.folder, &config.architecture, findings)?;
-        }
-        let mut plan = Plan::default();
-        if let Some(container) = &container {
-            if location.has_adapter() {
-                let folder = location.folder.display();
-                findings
-                    .warn(Check::Source, format!("the PEFT adapter in {folder} is not applied"));
-            }
-            let mut misfits = Findings::default();
-            if let Some(config) = &config {
-                plan = Plan::new(config, container, &mut misfits);
-            }
-            // A list of another model's tensors would only hide the cause.
-            let fits = config.is_some() && misfits.errors.is_empty();
-            match plan::foreign(container).filter(|_| !fits) {
-                Some(refusal) => findings.error(Check::Schematic, refusal),
-                None => findings.append(misfits),
-            }
-            if let Some(path) = &settings.schematic
-                && let Some(pin) = findings.attempt(Check::Schematic, Schematic::read(path))?
-            {
-                let name = path.to_string_lossy();
-                pin.compare(container, &name, Check::Schematic, findings);
-                progress.note(&format!("compared with {name}: {}", pin.coverage()));
-            }
-        }
-        Ok(Self { revision: location.revision, config, container, plan })
-    }
-
     fn into_checkpoint(self, settings: &ModelSettings) -> Option<Checkpoint> {
         let Config { json, sha256, architecture } = self.config?;
         Some(Checkpoint {

@@ -10,12 +10,16 @@ use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
 use super::{
-    Checkpoint, Survey,
-    against::{self, Comparison},
-    canary,
-    findings::{Check, Findings},
-    report::type_name,
-    scan::scan,
+    Checkpoint, canary,
+    check::{
+        Survey,
+        findings::{Check, Findings},
+        scan::scan,
+    },
+    report::{
+        against::{self, Comparison},
+        type_name,
+    },
 };
 use crate::{
     Error, Result,

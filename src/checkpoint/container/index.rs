@@ -11,23 +11,23 @@ use super::Container;
 use crate::{
     Error, Result,
     checkpoint::{
+        check::findings::{Check, Findings},
         files,
-        findings::{Check, Findings},
     },
 };
 
 #[derive(Deserialize)]
-pub(in crate::checkpoint) struct Index {
+pub(crate) struct Index {
     /// From a tensor's name to its shard's.
     weight_map: BTreeMap<String, String>,
 }
 
 impl Index {
-    pub(in crate::checkpoint) fn is_at(path: &Path) -> bool {
+    pub(crate) fn is_at(path: &Path) -> bool {
         path.extension().is_some_and(|extension| extension == "json")
     }
 
-    pub(in crate::checkpoint) fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let index: Self = files::parse_json(path, &files::read_small(path)?)?;
         let is_plain = |shard: &&str| Path::new(shard).file_name() == Some(shard.as_ref());
         let outside = index.shards().find(|shard| !is_plain(shard));
@@ -42,7 +42,7 @@ impl Index {
     }
 
     /// File names, in order and without repeats.
-    pub(in crate::checkpoint) fn shards(&self) -> impl Iterator<Item = &str> + use<'_> {
+    pub(crate) fn shards(&self) -> impl Iterator<Item = &str> + use<'_> {
         self.weight_map.values().map(String::as_str).collect::<BTreeSet<_>>().into_iter()
     }
 

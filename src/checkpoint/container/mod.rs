@@ -17,50 +17,50 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(super) use ::safetensors::Dtype;
+pub(crate) use ::safetensors::Dtype;
 use bytemuck::Pod;
 use candle_core::{Device, Tensor, WithDType};
 use half::{bf16, f16};
 
 use super::{
+    check::findings::{Check, Findings},
     files,
-    findings::{Check, Findings},
 };
 use crate::{Error, Result, error::TensorResult};
-pub(super) use index::Index;
+pub(crate) use index::Index;
 
-pub(super) struct Container {
+pub(crate) struct Container {
     /// The weights file, or the index of the shards.
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
     /// In the order of their names.
-    pub(super) files: Vec<WeightsFile>,
-    pub(super) tensors: BTreeMap<String, Stored>,
+    pub(crate) files: Vec<WeightsFile>,
+    pub(crate) tensors: BTreeMap<String, Stored>,
 }
 
-pub(super) struct WeightsFile {
-    pub(super) path: PathBuf,
+pub(crate) struct WeightsFile {
+    pub(crate) path: PathBuf,
     /// Kept open, so that what is loaded is what was checked, even if the path is replaced.
     file: File,
     opened: Metadata,
-    pub(super) checksums: Vec<Checksum>,
+    pub(crate) checksums: Vec<Checksum>,
 }
 
 /// The CRC-32 that a zip archive records for one of its entries.
-pub(super) struct Checksum {
+pub(crate) struct Checksum {
     entry: String,
-    pub(super) bytes: Range<u64>,
+    pub(crate) bytes: Range<u64>,
     /// `None` if PyTorch was told to compute none.
     crc: Option<u32>,
 }
 
 /// A tensor whose bytes are known to lie within its file and to fit its shape.
 #[derive(Clone, Debug)]
-pub(super) struct Stored {
-    pub(super) dtype: Dtype,
-    pub(super) shape: Vec<usize>,
+pub(crate) struct Stored {
+    pub(crate) dtype: Dtype,
+    pub(crate) shape: Vec<usize>,
     /// An index into [`Container::files`].
-    pub(super) file: usize,
-    pub(super) bytes: Range<u64>,
+    pub(crate) file: usize,
+    pub(crate) bytes: Range<u64>,
     /// A matrix stored column by column, as PyTorch saves a transposed view.
     pub(super) by_columns: bool,
 }
@@ -74,7 +74,7 @@ struct Header {
 
 impl Container {
     /// Reads the headers. There is no container if any of them is at fault.
-    pub(super) fn open(path: &Path, findings: &mut Findings) -> Result<Option<Self>> {
+    pub(crate) fn open(path: &Path, findings: &mut Findings) -> Result<Option<Self>> {
         let earlier_errors = findings.errors.len();
         let mut container = Self { path: path.into(), files: Vec::new(), tensors: BTreeMap::new() };
         if !container.is_sharded() {
@@ -91,7 +91,7 @@ impl Container {
     }
 
     /// The same, with all faults in one error.
-    pub(super) fn open_whole(path: &Path) -> Result<Self> {
+    pub(crate) fn open_whole(path: &Path) -> Result<Self> {
         let mut findings = Findings::default();
         Self::open(path, &mut findings)?.ok_or_else(|| {
             let faults: Vec<_> = findings.errors.into_iter().map(|fault| fault.message).collect();
@@ -124,17 +124,17 @@ impl Container {
         Ok(())
     }
 
-    pub(super) fn is_sharded(&self) -> bool {
+    pub(crate) fn is_sharded(&self) -> bool {
         Index::is_at(&self.path)
     }
 
     /// The size of all weights files together.
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.files.iter().map(WeightsFile::size).sum()
     }
 
     /// A tensor of f32, f16 or bf16, in that type.
-    pub(super) fn tensor(&self, stored: &Stored) -> Result<Tensor> {
+    pub(crate) fn tensor(&self, stored: &Stored) -> Result<Tensor> {
         match stored.dtype {
             Dtype::F32 => self.typed::<f32>(stored),
             Dtype::F16 => self.typed::<f16>(stored),
@@ -144,7 +144,7 @@ impl Container {
     }
 
     /// A tensor of f32, f16 or bf16, row by row, in f32.
-    pub(super) fn floats(&self, stored: &Stored) -> Result<Vec<f32>> {
+    pub(crate) fn floats(&self, stored: &Stored) -> Result<Vec<f32>> {
         let widened = self.tensor(stored)?.to_dtype(candle_core::DType::F32);
         widened.and_then(|tensor| tensor.flatten_all()?.to_vec1()).or_data_error()
     }
@@ -162,7 +162,7 @@ impl Container {
     }
 
     /// A tensor's bytes as they are stored.
-    pub(super) fn read<T: Pod>(&self, stored: &Stored) -> Result<Vec<T>> {
+    pub(crate) fn read<T: Pod>(&self, stored: &Stored) -> Result<Vec<T>> {
         let mut values = bytemuck::zeroed_vec(stored.size() as usize / size_of::<T>());
         let bytes = bytemuck::cast_slice_mut(&mut values);
         self.files[stored.file].read_at(bytes, stored.bytes.start)?;
@@ -183,11 +183,11 @@ impl WeightsFile {
         Ok((file, header.tensors))
     }
 
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.opened.len()
     }
 
-    pub(super) fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+    pub(crate) fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
         let outcome = self.file.read_exact_at(buffer, offset);
         let failed = |error| Error::reading(&self.path, &error);
         let now = self.file.metadata().map_err(failed)?;
@@ -204,12 +204,12 @@ impl WeightsFile {
 }
 
 impl Stored {
-    pub(super) fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.bytes.end - self.bytes.start
     }
 
     /// Whether a model can compute with this type.
-    pub(super) fn is_float(&self) -> bool {
+    pub(crate) fn is_float(&self) -> bool {
         matches!(self.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16)
     }
 }

@@ -108,11 +108,7 @@ fn read_entry(file: &WeightsFile, entry: &Checksum) -> Result<Vec<u8>> {
 
 impl Checksum {
     /// `found` has seen all of the entry's bytes.
-    pub(in crate::checkpoint) fn verify(
-        &self,
-        file: &WeightsFile,
-        found: &flate2::Crc,
-    ) -> Result<()> {
+    pub(crate) fn verify(&self, file: &WeightsFile, found: &flate2::Crc) -> Result<()> {
         if self.crc.is_none_or(|crc| crc == found.sum()) {
             return Ok(());
         }

@@ -12,7 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Config, vocabulary};
+use super::check::{Config, vocabulary};
 use crate::{Error, Result, progress::Progress};
 use snapshot::Snapshot;
 

@@ -4,12 +4,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 
-use super::{
-    files,
-    findings::{Check, Findings},
-};
+use super::findings::{Check, Findings};
 use crate::{
     Result,
+    checkpoint::files,
     model::{Architecture, Family, alphabet::VOCABULARY},
 };
 
@@ -17,7 +15,7 @@ use crate::{
 const SPARE: usize = 31;
 
 /// The file in which transformers keeps a family's vocabulary.
-pub(super) fn file_name(family: Family) -> &'static str {
+pub(crate) fn file_name(family: Family) -> &'static str {
     match family {
         Family::Esm2 | Family::Esm1b => "vocab.txt",
         Family::EsmC => "tokenizer.json",
@@ -25,7 +23,7 @@ pub(super) fn file_name(family: Family) -> &'static str {
 }
 
 /// A model need not have a vocabulary file.
-pub(super) fn check(
+pub(crate) fn check(
     folder: &Path,
     architecture: &Architecture,
     findings: &mut Findings,

@@ -4,39 +4,39 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{
-    container::{Container, Stored},
-    findings::{Check, Findings},
-    schematic::{Difference, Schematic},
-    source::Location,
-};
+use super::schematic::{Difference, Schematic};
 use crate::{
     Result,
+    checkpoint::{
+        check::findings::{Check, Findings},
+        container::{Container, Stored},
+        source::Location,
+    },
     progress::{Progress, Unit},
 };
 
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Comparison {
-    pub(super) source: String,
+pub(crate) struct Comparison {
+    pub(crate) source: String,
     /// How many tensors the other side has, and how many of them it lists.
     tensors: usize,
     tensors_listed: usize,
     #[serde(skip)]
-    pub(super) coverage: String,
+    pub(crate) coverage: String,
     #[serde(flatten)]
     difference: Difference,
     /// `None` for a report, which has no values.
-    pub(super) changed: Option<Vec<Change>>,
+    pub(crate) changed: Option<Vec<Change>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Change {
-    pub(super) tensor: String,
+pub(crate) struct Change {
+    pub(crate) tensor: String,
     /// `|ours - theirs| / |theirs|`, where both are floats and that is finite.
-    pub(super) relative_change: Option<f64>,
+    pub(crate) relative_change: Option<f64>,
 }
 
-pub(super) fn compare(
+pub(crate) fn compare(
     ours: &Container,
     source: &str,
     findings: &mut Findings,

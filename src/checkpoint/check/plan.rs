@@ -4,24 +4,28 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     Config,
-    container::Container,
     findings::{Check, Finding, Findings},
     names::{self, Expected, Names},
-    report::{Shape, type_name},
 };
-use crate::model::{Module, Positions, unsupported};
+use crate::{
+    checkpoint::{
+        container::Container,
+        report::{Shape, type_name},
+    },
+    model::{Module, Positions, unsupported},
+};
 
 /// The names of the tensors that a model reads. It is complete only if nothing was found at fault.
 #[derive(Default)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// The weight and the bias of each module.
-    pub(super) modules: HashMap<Module, (String, Option<String>)>,
+    pub(crate) modules: HashMap<Module, (String, Option<String>)>,
     /// Every copy of the rotary frequencies.
-    pub(super) frequencies: Vec<String>,
+    pub(crate) frequencies: Vec<String>,
 }
 
 impl Plan {
-    pub(super) fn new(config: &Config, container: &Container, findings: &mut Findings) -> Self {
+    pub(crate) fn new(config: &Config, container: &Container, findings: &mut Findings) -> Self {
         let architecture = &config.architecture;
         let names = Names::of(architecture.family);
         if container.tensors.is_empty() {
@@ -63,19 +67,19 @@ impl Plan {
         matcher.plan
     }
 
-    pub(super) fn has_head(&self) -> bool {
+    pub(crate) fn has_head(&self) -> bool {
         self.modules.contains_key(&Module::HeadDecoder)
     }
 
     /// The weights and biases. A tied table comes once.
-    pub(super) fn parameters(&self) -> BTreeSet<&str> {
+    pub(crate) fn parameters(&self) -> BTreeSet<&str> {
         let names = self.modules.values().flat_map(|(weight, bias)| [Some(weight), bias.as_ref()]);
         names.flatten().map(String::as_str).collect()
     }
 }
 
 /// The refusal by name of a model whose tensors give it away.
-pub(super) fn foreign(container: &Container) -> Option<String> {
+pub(crate) fn foreign(container: &Container) -> Option<String> {
     let has = |mark: &str| container.tensors.keys().any(|name| name.contains(mark));
     let (_, model) = names::FOREIGN.into_iter().find(|(mark, _)| has(mark))?;
     Some(format!("{} {}", container.path.display(), unsupported(model)))

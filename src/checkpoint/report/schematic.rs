@@ -4,31 +4,33 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::Serialize;
 
-use super::{
-    container::Container,
-    files,
-    findings::{Check, Findings},
-    report::{self, Shape},
+use crate::{
+    Error, Result,
+    checkpoint::{
+        check::findings::{Check, Findings},
+        container::Container,
+        files,
+        report::{self, Shape},
+    },
 };
-use crate::{Error, Result};
 
 /// A report may list only the first of its tensors, and count the rest in groups.
-pub(super) struct Schematic {
-    pub(super) total: usize,
-    pub(super) listed: BTreeMap<String, Entry>,
+pub(crate) struct Schematic {
+    pub(crate) total: usize,
+    pub(crate) listed: BTreeMap<String, Entry>,
     group_depth: usize,
     groups: Vec<(String, usize)>,
 }
 
 /// As a report spells them.
-pub(super) struct Entry {
+pub(crate) struct Entry {
     shape: String,
     dtype: String,
 }
 
 /// The names of the tensors in which a checkpoint differs from a schematic.
 #[derive(Clone, Debug, Default, Serialize)]
-pub(super) struct Difference {
+pub(crate) struct Difference {
     added: Vec<String>,
     removed: Vec<String>,
     reshaped: Vec<String>,
@@ -36,7 +38,7 @@ pub(super) struct Difference {
 }
 
 impl Schematic {
-    pub(super) fn of(container: &Container) -> Self {
+    pub(crate) fn of(container: &Container) -> Self {
         let listed = container.tensors.iter().map(|(name, stored)| {
             let shape = Shape(&report::pytorch_shape(stored)).to_string();
             (name.clone(), Entry { shape, dtype: report::type_name(stored.dtype).into() })
@@ -46,7 +48,7 @@ impl Schematic {
     }
 
     /// Whether `path` is a saved report, or at least is meant to be one.
-    pub(super) fn is_at(path: &Path) -> bool {
+    pub(crate) fn is_at(path: &Path) -> bool {
         let has_title = |start: Vec<u8>| {
             files::without_byte_order_mark(&start).starts_with(report::TITLE.as_bytes())
         };
@@ -54,7 +56,7 @@ impl Schematic {
             || files::read_start(path, 64).is_ok_and(has_title)
     }
 
-    pub(super) fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         Self::parse(&files::read_text(path)?).ok_or_else(|| {
             Error::data(format!(
                 "{} is not a whole schematic report. Write one with `infer inspect --all`",
@@ -86,12 +88,12 @@ impl Schematic {
         (shown <= total && schematic.listed.len() == shown).then_some(schematic)
     }
 
-    pub(super) fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         self.listed.len() == self.total
     }
 
     /// How far a comparison with this schematic goes.
-    pub(super) fn coverage(&self) -> String {
+    pub(crate) fn coverage(&self) -> String {
         let (listed, total) = (self.listed.len(), self.total);
         match self.is_complete() {
             true => format!("names, shapes and types of all {total} tensors"),
@@ -103,7 +105,7 @@ impl Schematic {
     }
 
     /// Records as a fault each way in which `container` differs from this, which is called `other`.
-    pub(super) fn compare(
+    pub(crate) fn compare(
         &self,
         container: &Container,
         other: &str,

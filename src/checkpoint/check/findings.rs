@@ -11,7 +11,7 @@ const LISTED_BY_A_JOB: usize = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Check {
+pub(crate) enum Check {
     Source,
     Config,
     Container,
@@ -24,50 +24,50 @@ pub(super) enum Check {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Finding {
-    pub(super) check: Check,
-    pub(super) tensor: Option<String>,
+pub(crate) struct Finding {
+    pub(crate) check: Check,
+    pub(crate) tensor: Option<String>,
     /// Complete in itself: it names the tensor too.
-    pub(super) message: String,
+    pub(crate) message: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub(super) struct Findings {
-    pub(super) errors: Vec<Finding>,
-    pub(super) warnings: Vec<Finding>,
+pub(crate) struct Findings {
+    pub(crate) errors: Vec<Finding>,
+    pub(crate) warnings: Vec<Finding>,
 }
 
 impl Finding {
-    pub(super) fn new(check: Check, message: impl Display) -> Self {
+    pub(crate) fn new(check: Check, message: impl Display) -> Self {
         Self { check, tensor: None, message: message.to_string() }
     }
 
     /// `predicate` continues a sentence whose subject is the tensor.
-    pub(super) fn of_tensor(check: Check, name: &str, predicate: impl Display) -> Self {
+    pub(crate) fn of_tensor(check: Check, name: &str, predicate: impl Display) -> Self {
         Self { check, tensor: Some(name.into()), message: format!("tensor {name} {predicate}") }
     }
 }
 
 impl Findings {
-    pub(super) fn error(&mut self, check: Check, message: impl Display) {
+    pub(crate) fn error(&mut self, check: Check, message: impl Display) {
         self.errors.push(Finding::new(check, message));
     }
 
-    pub(super) fn tensor_error(&mut self, check: Check, name: &str, predicate: impl Display) {
+    pub(crate) fn tensor_error(&mut self, check: Check, name: &str, predicate: impl Display) {
         self.errors.push(Finding::of_tensor(check, name, predicate));
     }
 
-    pub(super) fn warn(&mut self, check: Check, message: impl Display) {
+    pub(crate) fn warn(&mut self, check: Check, message: impl Display) {
         self.warnings.push(Finding::new(check, message));
     }
 
-    pub(super) fn append(&mut self, other: Self) {
+    pub(crate) fn append(&mut self, other: Self) {
         self.errors.extend(other.errors);
         self.warnings.extend(other.warnings);
     }
 
     /// Records a failure that is the checkpoint's fault, and passes on any other.
-    pub(super) fn attempt<T>(&mut self, check: Check, outcome: Result<T>) -> Result<Option<T>> {
+    pub(crate) fn attempt<T>(&mut self, check: Check, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             Err(error) if error.kind() == ErrorKind::Data => {
                 self.error(check, error);
@@ -77,12 +77,12 @@ impl Findings {
         }
     }
 
-    pub(super) fn failed(&self, check: Check) -> bool {
+    pub(crate) fn failed(&self, check: Check) -> bool {
         self.errors.iter().any(|finding| finding.check == check)
     }
 
     /// Shows the warnings, and makes one error of the faults, if there are any.
-    pub(super) fn conclude(&self, source: &str, progress: &dyn Progress) -> Result<()> {
+    pub(crate) fn conclude(&self, source: &str, progress: &dyn Progress) -> Result<()> {
         self.warnings.iter().for_each(|finding| progress.warn(&finding.message));
         if self.errors.is_empty() {
             return Ok(());

@@ -6,12 +6,12 @@ use flate2::Crc;
 use sha2::{Digest, Sha256};
 
 use super::{
-    container::{Container, Dtype, Stored, WeightsFile},
     findings::{Check, Finding, Findings},
     plan::Plan,
 };
 use crate::{
     Result,
+    checkpoint::container::{Container, Dtype, Stored, WeightsFile},
     model::Module,
     progress::{Progress, Unit},
 };
@@ -30,7 +30,7 @@ const HOLE: u64 = 64 << 10;
 const F16_OVERFLOW: f32 = 65_520.0;
 
 /// Checks all values and the `pin`, and returns the SHA-256 of the weights.
-pub(super) fn scan(
+pub(crate) fn scan(
     container: &Container,
     plan: &Plan,
     pin: Option<&str>,

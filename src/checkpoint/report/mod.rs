@@ -2,6 +2,9 @@
 //!
 //! People diff these reports against those of a Python script, so every byte is fixed.
 
+pub(super) mod against;
+pub(super) mod schematic;
+
 use std::{
     collections::HashMap,
     fmt::{self, Display},
@@ -9,7 +12,7 @@ use std::{
 
 use super::container::{Container, Dtype, Stored};
 
-pub(super) const TITLE: &str = "Tensor Container Schematic Report";
+pub(crate) const TITLE: &str = "Tensor Container Schematic Report";
 const RULE_WIDTH: usize = 80;
 
 /// How much a report shows.
@@ -27,11 +30,11 @@ impl Extent {
     pub(crate) const DEFAULT: Self = Self { limit: 30, depth: 4, top: 25 };
 }
 
-pub(super) struct Report<'a> {
-    pub(super) container: &'a Container,
+pub(crate) struct Report<'a> {
+    pub(crate) container: &'a Container,
     /// What the report calls the file.
-    pub(super) source: &'a str,
-    pub(super) extent: Extent,
+    pub(crate) source: &'a str,
+    pub(crate) extent: Extent,
 }
 
 impl Display for Report<'_> {
@@ -71,7 +74,7 @@ impl Display for Report<'_> {
 }
 
 /// Each group with its number of tensors: the largest first, then in order of appearance.
-pub(super) fn groups(container: &Container, depth: usize) -> Vec<(String, usize)> {
+pub(crate) fn groups(container: &Container, depth: usize) -> Vec<(String, usize)> {
     let mut groups: Vec<(String, usize)> = Vec::new();
     let mut places = HashMap::new();
     for name in container.tensors.keys() {
@@ -99,7 +102,7 @@ fn common_prefix(container: &Container) -> String {
 }
 
 /// PyTorch counts 4-bit floats in pairs.
-pub(super) fn pytorch_shape(stored: &Stored) -> Vec<usize> {
+pub(crate) fn pytorch_shape(stored: &Stored) -> Vec<usize> {
     let mut shape = stored.shape.clone();
     if let (Dtype::F4, Some(last)) = (stored.dtype, shape.last_mut()) {
         *last /= 2;
@@ -108,7 +111,7 @@ pub(super) fn pytorch_shape(stored: &Stored) -> Vec<usize> {
 }
 
 /// Written as a Python tuple.
-pub(super) struct Shape<'a>(pub(super) &'a [usize]);
+pub(crate) struct Shape<'a>(pub(crate) &'a [usize]);
 
 impl Display for Shape<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -133,7 +136,7 @@ impl Display for Size {
 }
 
 /// PyTorch's name for a type.
-pub(super) fn type_name(dtype: Dtype) -> &'static str {
+pub(crate) fn type_name(dtype: Dtype) -> &'static str {
     match dtype {
         Dtype::BOOL => "bool",
         Dtype::U8 => "uint8",
