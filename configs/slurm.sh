@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs one job on a Slurm cluster: `prepare` on a CPU node, then an array of GPU tasks that may be
-# pre-empted and requeued, then `finish` and `verify`. Prints the three job ids.
+# Runs one job on a Slurm cluster. It fetches and checks the model here, since compute nodes are
+# often offline. Then it submits `prepare` for a CPU node, an array of GPU tasks that may be
+# pre-empted and requeued, and `finish` and `verify`. Prints the three job ids.
 #
 #   configs/slurm.sh CONFIG ARCHIVE SHARDS [TASKS]
 #
@@ -11,6 +12,8 @@
 #   CPU_OPTIONS  sbatch options, first and last default: none
 #   GPU_OPTIONS  sbatch options for the array   default: --gres=gpu:1 --cpus-per-task=4
 #   DEVICE       the array's --device           default: cuda
+#   TIME_LIMIT   sbatch --time for each job     default: the partition's
+#   FETCH        no: leave the model to prepare default: yes
 set -euo pipefail
 
 if (($# < 3 || $# > 4)) || ! [[ $3 =~ ^[1-9][0-9]*$ ]]; then
@@ -25,10 +28,14 @@ device=${DEVICE:-cuda}
 read -ra cpu_options <<<"${CPU_OPTIONS:-}"
 read -ra gpu_options <<<"${GPU_OPTIONS---gres=gpu:1 --cpus-per-task=4}"
 
+if [[ ${FETCH:-yes} != no ]]; then
+    "$infer" validate --config "$config" --no-canary >&2
+fi
+
 # Submits the script on standard input. Paths reach it as arguments, so they need no quoting.
 submit() {
     local id
-    id=$(sbatch --parsable --kill-on-invalid-dep=yes "$@") || return
+    id=$(sbatch --parsable --kill-on-invalid-dep=yes ${TIME_LIMIT:+"--time=$TIME_LIMIT"} "$@") || return
     echo "${id%%;*}"
 }
 

@@ -71,7 +71,7 @@ impl Model {
         let options = Parsed::new(source, options)?;
         let devices = Devices::select(&options.device, options.wanted, progress)?;
         devices.expect(options.precision)?;
-        let checkpoint = Checkpoint::open(&options.model, progress)?;
+        let mut checkpoint = Checkpoint::open(&options.model, progress)?;
         let architecture = checkpoint.architecture.clone();
         let max_residues = options.max_residues(architecture.residue_limit());
         architecture.check_length(max_residues, progress)?;

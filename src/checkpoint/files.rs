@@ -13,6 +13,10 @@ use crate::{Error, Result};
 /// Far above any real config.json, index, vocabulary or report.
 const LARGEST_TEXT: u64 = 32 << 20;
 
+/// A value takes up to 300 bytes once it is parsed, however short its text. This is room for a
+/// classifier with 200,000 labels.
+const MOST_JSON_VALUES: usize = 500_000;
+
 /// Opens a regular file. Opening a pipe could wait for ever.
 pub(super) fn open(path: &Path) -> Result<File> {
     let failed = |error| Error::reading(path, &error);
@@ -41,7 +45,11 @@ pub(super) fn read_start(path: &Path, limit: u64) -> Result<Vec<u8>> {
 pub(super) fn read_small(path: &Path) -> Result<Vec<u8>> {
     let bytes = read_start(path, LARGEST_TEXT + 1)?;
     if bytes.len() as u64 > LARGEST_TEXT {
-        return Err(Error::data(format!("{} is too large for its kind", path.display())));
+        return Err(Error::data(format!(
+            "{} is too large for its kind: over {} MiB",
+            path.display(),
+            LARGEST_TEXT >> 20
+        )));
     }
     Ok(bytes)
 }
@@ -60,6 +68,12 @@ pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 /// Parses the `bytes` of the file at `path`.
 pub(super) fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    if memchr::memchr3_iter(b',', b'[', b'{', bytes).count() > MOST_JSON_VALUES {
+        return Err(Error::data(format!(
+            "{} is too large for its kind: it holds over {MOST_JSON_VALUES} values",
+            path.display()
+        )));
+    }
     serde_json::from_slice(without_byte_order_mark(bytes)).map_err(|error| {
         let cause = match failed_download(bytes) {
             Some(cause) => cause.into(),

@@ -10,21 +10,23 @@ use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
 use super::{
-    Checkpoint, canary,
+    AdapterOrigin, Checkpoint, Options, canary,
     check::{
         Survey,
         findings::{Check, Findings},
-        scan::scan,
+        scan::Scan,
     },
     report::{
-        against::{self, Comparison},
+        against::{self, Comparison, Side},
         type_name,
     },
+    source::Trust,
 };
 use crate::{
     Error, Result,
     backend::Precision,
-    config::{ModelSettings, values},
+    config::values,
+    model::Weights,
     progress::{Progress, Silent},
 };
 
@@ -57,6 +59,7 @@ struct Verdict {
     findings: Findings,
     revision: Option<String>,
     sha256: Option<String>,
+    adapter: Option<AdapterOrigin>,
     model: Option<Summary>,
     perplexity: Option<f64>,
     /// Why there is no perplexity.
@@ -115,7 +118,7 @@ impl Validation {
         self.0.findings.warnings.iter().map(|finding| finding.message.as_str())
     }
 
-    /// The hash of the weights, if they could be read.
+    /// The hash of the weights and their adapter, if they could be read.
     pub fn sha256(&self) -> Option<&str> {
         self.0.sha256.as_deref()
     }
@@ -134,44 +137,109 @@ impl Validation {
         options: &ValidateOptions,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let settings = ModelSettings {
+        let wanted = Options {
             source: source.into(),
             revision: options.revision.clone(),
             sha256: options.sha256.as_deref().map(parse_pin).transpose()?,
             schematic: options.schematic.clone(),
         };
         let mut verdict = Verdict { source: source.into(), ..Verdict::default() };
-        let findings = &mut verdict.findings;
-        let survey = Survey::new(&settings, findings, progress)?;
-        verdict.revision = survey.revision.clone();
-        let fits = findings.errors.is_empty();
-        if let Some(container) = &survey.container {
-            let hash =
-                scan(container, &survey.plan, settings.sha256.as_deref(), findings, progress);
-            verdict.sha256 = findings.attempt(Check::Container, hash)?;
-            if let Some(other) = &options.against {
-                let comparison = against::compare(container, other, findings, progress);
-                let comparison = comparison.map_err(|error| error.context("--against"));
-                verdict.against = findings.attempt(Check::Against, comparison)?;
-            }
+        let mut survey = verdict.examine(&wanted, Trust::LargeFiles, progress)?;
+        let fits = survey.findings.errors.is_empty();
+        verdict.revision = survey.location.as_ref().and_then(|location| location.revision.clone());
+        verdict.adapter = survey.adapter.as_ref().map(|adapter| adapter.origin.clone());
+        let mut findings = std::mem::take(&mut survey.findings);
+        findings.append(std::mem::take(&mut verdict.findings));
+        let has_sound_head = judge_heads(&mut findings, options);
+        if let (Some(container), Some(other)) = (&survey.container, &options.against) {
+            let ours = Side { container, adapter: survey.adapter.as_ref() };
+            let config = survey.config.as_ref();
+            let comparison = against::compare(ours, config, other, &mut findings, progress);
+            let comparison = comparison.map_err(|error| error.context("--against"));
+            verdict.against = findings.attempt(Check::Against, comparison)?;
         }
-        let checkpoint = survey.into_checkpoint(&settings).filter(|_| fits);
+        let checkpoint = Checkpoint::of(survey, &wanted).filter(|_| fits);
         verdict.model = checkpoint.as_ref().map(Summary::of);
-        let is_sound = !findings.failed(Check::Values) && !findings.failed(Check::Container);
-        verdict.perplexity_not_checked = match checkpoint.filter(|_| is_sound) {
+        if let Some(checkpoint) = checkpoint.as_ref().filter(|_| is_sound(&findings))
+            && let Some(adapter) = &checkpoint.adapter
+        {
+            adapter.check_merged(|module| checkpoint.module(module), &mut findings)?;
+        }
+        verdict.perplexity_not_checked = match checkpoint.filter(|_| is_sound(&findings)) {
             _ if options.no_canary => Some("--no-canary was given"),
             None => Some("the model cannot be run"),
-            Some(checkpoint) if !checkpoint.plan.has_head() => {
+            Some(checkpoint) if !checkpoint.plan.has_head => {
                 Some("the checkpoint has no language-model head")
             }
+            Some(_) if !has_sound_head => Some("the language-model head cannot be run"),
             Some(checkpoint) => {
-                verdict.perplexity = Some(check_behaviour(&checkpoint, findings, progress)?);
+                verdict.perplexity = Some(check_behaviour(&checkpoint, &mut findings, progress)?);
                 None
             }
         };
         verdict.passed = findings.errors.is_empty();
+        findings.abridge();
+        verdict.findings = findings;
         Ok(Self(verdict))
     }
+}
+
+impl Verdict {
+    /// Surveys the checkpoint, and records its hash and what the scan of its weights finds.
+    fn examine(
+        &mut self,
+        wanted: &Options,
+        trust: Trust,
+        progress: &dyn Progress,
+    ) -> Result<Survey> {
+        let survey = Survey::new(wanted, trust, progress)?;
+        self.findings = Findings::default();
+        let (Some(location), Some(container)) = (&survey.location, &survey.container) else {
+            return Ok(survey);
+        };
+        // Without its adapter's hash, no hash would be this model's.
+        let is_whole = location.adapter.is_some() == survey.adapter.is_some();
+        let scan = Scan {
+            container,
+            plan: &survey.plan,
+            adapter: survey.adapter.as_ref().map(|adapter| &adapter.origin),
+            is_cached: location.id.is_some(),
+            pin: wanted.sha256.as_deref().filter(|_| is_whole),
+        };
+        let scanned = scan.run(&mut self.findings, progress);
+        match self.findings.attempt(Check::Container, scanned)? {
+            Some(scanned) if scanned.doubts_cache && trust != Trust::Nothing => {
+                self.examine(wanted, Trust::Nothing, progress)
+            }
+            scanned => {
+                self.sha256 = scanned.filter(|_| is_whole).map(|scanned| scanned.sha256);
+                Ok(survey)
+            }
+        }
+    }
+}
+
+fn is_sound(findings: &Findings) -> bool {
+    !findings.failed(Check::Values) && !findings.failed(Check::Container)
+}
+
+/// A bad value is damage to the file wherever it is, and a head that does not fit matters only to
+/// the perplexity check. Returns whether there was neither.
+fn judge_heads(findings: &mut Findings, options: &ValidateOptions) -> bool {
+    let faults = std::mem::take(&mut findings.of_heads);
+    let are_sound = faults.is_empty();
+    for mut fault in faults {
+        if fault.check == Check::Values {
+            findings.errors.push(fault);
+        } else if options.no_canary {
+            fault.message.push_str(". Embedding does not use it");
+            findings.warnings.push(fault);
+        } else {
+            fault.message.push_str(". Embedding does not use it: give --no-canary to leave it out");
+            findings.errors.push(fault);
+        }
+    }
+    are_sound
 }
 
 /// An empty pin is refused: in a script it is a variable that was never set.
@@ -223,6 +291,13 @@ impl Display for Validation {
         row("model", &verdict.source)?;
         if let Some(revision) = &verdict.revision {
             row("revision", revision)?;
+        }
+        if let Some(AdapterOrigin { sha256, base, base_revision, .. }) = &verdict.adapter {
+            row("adapter", &format!("LoRA, with the SHA-256 {sha256}"))?;
+            row("base", &base.as_deref().unwrap_or("the weights beside the adapter"))?;
+            if let Some(revision) = base_revision {
+                row("base revision", revision)?;
+            }
         }
         if let Some(model) = &verdict.model {
             let Summary { family, layers, width, heads, .. } = model;

@@ -1,14 +1,21 @@
 //! `infer validate`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::console::{self, Console};
-use crate::{Error, Result, ValidateOptions, Validation};
+use crate::{
+    Error, Result, ValidateOptions, Validation,
+    config::{Draft, Key, ModelSettings},
+};
 
 #[derive(clap::Args)]
 pub(super) struct Validate {
     /// A Hugging Face id, a folder, or a weights file with config.json beside it
-    model: String,
+    #[arg(required_unless_present = "config", conflicts_with = "config")]
+    model: Option<String>,
+    /// Take the model and its pins from a job's TOML file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// The branch, tag or commit of a Hugging Face id
     #[arg(long)]
     revision: Option<String>,
@@ -34,8 +41,17 @@ pub(super) struct Validate {
 
 impl Validate {
     pub(super) fn run(self) -> Result<()> {
-        let Self { model, revision, sha256, schematic, against, no_canary, json, quiet } = self;
-        let options = ValidateOptions { revision, sha256, schematic, against, no_canary };
+        let Self { model, config, revision, sha256, schematic, against, no_canary, json, quiet } =
+            self;
+        let in_file = config.as_deref().map(model_of_job).transpose()?.unwrap_or_default();
+        let model = model.unwrap_or(in_file.source);
+        let options = ValidateOptions {
+            revision: revision.or(in_file.revision),
+            sha256: sha256.or(in_file.sha256),
+            schematic: schematic.or(in_file.schematic),
+            against,
+            no_canary,
+        };
         let validation = Validation::run(&model, &options, &Console::new(quiet))?;
         match json {
             true => console::print(validation.json())?,
@@ -47,4 +63,12 @@ impl Validate {
             count => Err(Error::data(format!("{model} failed validation, with {count} errors"))),
         }
     }
+}
+
+fn model_of_job(file: &Path) -> Result<ModelSettings> {
+    let mut draft = Draft::from_file(file)?;
+    // A job may leave these two to its flags, and neither is used here.
+    draft.set_flag(Key::Fasta, &["-".into()])?;
+    draft.set_flag(Key::Path, &["unused.zspy".into()])?;
+    Ok(draft.finish()?.model)
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use crate::checkpoint::Options as ModelSettings;
 use crate::{
     archive::{Compression, Storage},
     backend::{Pooling, Precision},
@@ -17,16 +18,6 @@ pub(crate) struct Settings {
     pub(crate) input: Input,
     pub(crate) output: OutputSettings,
     pub(crate) run: RunSettings,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub(crate) struct ModelSettings {
-    /// A Hugging Face id, a folder or a weights file.
-    pub(crate) source: String,
-    pub(crate) revision: Option<String>,
-    /// Lower-case hexadecimal.
-    pub(crate) sha256: Option<String>,
-    pub(crate) schematic: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

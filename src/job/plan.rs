@@ -32,7 +32,7 @@ pub(super) struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub(super) fn new(
         settings: &'a Settings,
-        checkpoint: Checkpoint,
+        mut checkpoint: Checkpoint,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let Settings { input, output, .. } = settings;

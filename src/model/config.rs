@@ -12,23 +12,10 @@ use super::{
 };
 use crate::backend::Activation;
 
-pub(crate) const OLDER_ESM_C: &str =
-    "ESM C in an older layout (biohub/ESMC-300M, -600M and -6B have the current one)";
-
-/// The refusal of another model. It continues a sentence whose subject is a file.
-pub(crate) fn unsupported(model: &str) -> String {
-    format!(
-        "belongs to {model}, which is not supported. Supported are ESM-2, ESM-1b, ESM-1v and \
-         ESM C, as transformers saves them"
-    )
-}
-
 impl Architecture {
-    /// An error lists every fault, and continues a sentence whose subject is the file.
+    /// For a `model_type` of `esm` or `esmc`. An error lists every fault, and continues a
+    /// sentence whose subject is the file.
     pub(crate) fn from_config(config: &Value) -> Result<Self, String> {
-        if let Some(model) = foreign(config) {
-            return Err(unsupported(&model));
-        }
         let mut reader = Reader { config, faults: Vec::new() };
         let architecture =
             if config["model_type"] == "esmc" { reader.esm_c() } else { reader.esm() };
@@ -38,31 +25,6 @@ impl Architecture {
             false => Err(format!("cannot be followed: {}", reader.faults.join("; "))),
         }
     }
-}
-
-/// The name of the model, if it is of no supported family.
-fn foreign(config: &Value) -> Option<String> {
-    let Some(kind) = config["model_type"].as_str() else {
-        return Some(format!("a model with no \"model_type\", such as ESM3 or {OLDER_ESM_C}"));
-    };
-    let has = |key| config.get(key).is_some();
-    let name = match &*kind.to_ascii_lowercase() {
-        "esm" if config["is_folding_model"] == true => "ESMFold",
-        // The original has two more special tokens, and <mask> among them.
-        "esm" if config["vocab_size"] == 35 && config["mask_token_id"] == 33 => {
-            "the original ESM-1"
-        }
-        "esm1" | "protein_bert_base" => "the original ESM-1",
-        "esmc" if has("d_model") && !has("hidden_size") => OLDER_ESM_C,
-        _ if matches!(kind, "esm" | "esmc") => return None,
-        "esmplusplus" => OLDER_ESM_C,
-        "esm3" => "ESM3",
-        "bert" => "BERT",
-        "t5" => "T5",
-        other if other.starts_with("esmfold") => "ESMFold",
-        _ => return Some(format!("a model of the type {kind:?}")),
-    };
-    Some(name.into())
 }
 
 /// Reads on after a fault, with a harmless value in place of the faulty one.
@@ -179,16 +141,34 @@ impl Reader<'_> {
         for key in ["partial_rotary_factor", "rope_parameters.partial_rotary_factor"] {
             self.only(key, json!(1));
         }
-        for (key, feature) in [
-            ("rope_scaling", "scaled rotary positions"),
-            ("sliding_window", "local attention"),
-            ("quantization_config", "quantized weights"),
-            ("auto_map", "the model's own Python code"),
-            ("transformers_weights", "weights under another name"),
-        ] {
+        self.only("transformers_weights", json!("model.safetensors"));
+        if !self.get("rope_scaling").is_null()
+            && *self.get("rope_scaling") != *self.get("rope_parameters")
+        {
+            self.only("rope_scaling", json!({"rope_type": "default"}));
+        }
+        self.refuse_own_code(architecture);
+        for (key, feature) in
+            [("sliding_window", "local attention"), ("quantization_config", "quantized weights")]
+        {
             if !self.get(key).is_null() {
                 self.faults.push(format!("{key} asks for {feature}, which is not implemented"));
             }
+        }
+    }
+
+    /// Code that comes with a model may compute anything. The published ESM C has some, but only as
+    /// a stand-in for older versions of transformers.
+    fn refuse_own_code(&mut self, architecture: &Architecture) {
+        let classes = self.get("auto_map");
+        let is_stand_in = architecture.family == Family::EsmC
+            && classes.to_string().contains("modeling_esmc_remote.");
+        if !classes.is_null() && *classes != json!({}) && !is_stand_in {
+            self.faults.push(
+                "auto_map asks for the model's own Python code, which is not run. If transformers \
+                 gives the same vectors without trust_remote_code, remove that key"
+                    .into(),
+            );
         }
     }
 
@@ -201,7 +181,8 @@ impl Reader<'_> {
     fn only(&mut self, key: &str, implemented: Value) {
         let value = self.get(key);
         let is_same_number = value.is_number() && value.as_f64() == implemented.as_f64();
-        if !value.is_null() && *value != implemented && !is_same_number {
+        let is_list_of_it = value.as_array().is_some_and(|list| *list == [implemented.clone()]);
+        if !value.is_null() && *value != implemented && !is_same_number && !is_list_of_it {
             self.faults.push(format!(
                 "{key} is {:.80}, and only {implemented} is implemented",
                 value.to_string()

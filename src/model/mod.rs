@@ -12,7 +12,6 @@ mod weights;
 pub(crate) use crate::backend::Request;
 pub(crate) use architecture::{Architecture, Family, Positions, TRAINED_RESIDUES};
 pub(crate) use block::{Block, Step};
-pub(crate) use config::{OLDER_ESM_C, unsupported};
 pub(crate) use encoder::Encoder;
 pub(crate) use engine::{Engine, Runner};
 pub(crate) use head::Head;

@@ -185,6 +185,43 @@ fn a_difference_in_the_schematic_fails_against_a_checkpoint_or_its_report() {
 }
 
 #[test]
+fn tensors_are_compared_by_what_they_are_and_not_by_their_spelling() {
+    // As transformers 4 saved a model, inside a wrapper.
+    let older = esm2().with_tensors(|tensors| {
+        let (name, frequencies) = tensors.remove_entry(&format!("esm.{FREQUENCIES}")).unwrap();
+        tensors
+            .extend(["0", "1", "2"].map(|layer| (name.replace('*', layer), frequencies.clone())));
+        let tokens = tensors["esm.embeddings.word_embeddings.weight"].clone();
+        tensors.insert("lm_head.decoder.weight".into(), tokens);
+        tensors.insert("lm_head.decoder.bias".into(), tensors["lm_head.bias"].clone());
+        for unused in ["position_ids", "position_embeddings.weight"] {
+            tensors.insert(format!("esm.embeddings.{unused}"), Tensor::filled(&[4, 48], 1.0));
+        }
+    });
+    let respell = |name: &str| name.replace(".gamma", ".weight").replace(".beta", ".bias");
+    let older = older.renamed(|name| format!("module.{}", respell(name)));
+    let compare = |ours: &Model, theirs: &str, code| {
+        json(&ours.validate().args(["--json", "--against", theirs]).assert().code(code))["against"]
+            .clone()
+    };
+    let newer = esm2();
+    for (ours, theirs) in [(&older, &newer), (&newer, &older)] {
+        assert_eq!(compare(ours, theirs.folder().to_str().unwrap(), 0)["changed"], json!([]));
+        for limit in ["30", "100"] {
+            compare(ours, &report(theirs, limit), 0);
+        }
+    }
+    let norm = "esm.encoder.layer.0.LayerNorm.gamma";
+    let tuned = newer.with_tensor(norm, |tensor| tensor.set_last(9.0));
+    assert_eq!(compare(&tuned, older.folder().to_str().unwrap(), 0)["changed"][0]["tensor"], norm);
+    // Computed frequencies give other vectors than stored ones.
+    let computed =
+        esm2().with_tensors(|tensors| tensors.retain(|name, _| !name.contains("inv_freq")));
+    let removed = compare(&computed, older.folder().to_str().unwrap(), 1)["removed"].clone();
+    assert_eq!(removed.as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn a_short_report_is_compared_as_far_as_it_goes_and_says_so() {
     let good = esm2();
     let against = ["--against", &report(&good, "30")];

@@ -7,8 +7,8 @@ use safetensors::Dtype;
 use serde_json::json;
 
 use crate::{
-    support::{assert_says, fixture, infer},
-    weights::{INDEX, Model, SHARDS, Tensor, WEIGHTS, assert_prints, with_header},
+    support::{assert_says, fixture},
+    weights::{INDEX, Model, SHARDS, Tensor, WEIGHTS, with_header},
 };
 
 const QUERY: &str = "esm.encoder.layer.1.attention.self.query.weight";
@@ -96,22 +96,6 @@ fn every_finding_is_listed_with_its_check_and_tensor() {
 }
 
 #[test]
-fn a_prefix_on_every_name_is_named_as_the_cause() {
-    let model = esm2().renamed(|name| format!("module.{name}"));
-    model.assert_refused(&[
-        "the prefix \"module.\"",
-        "esm.embeddings.word_embeddings.weight is missing",
-    ]);
-}
-
-#[test]
-fn a_file_without_tensors_is_refused() {
-    esm2()
-        .with_tensors(|tensors| tensors.clear())
-        .assert_refused(&["has no tensors", "is missing"]);
-}
-
-#[test]
 fn what_would_give_another_models_vectors_is_refused() {
     for name in [
         "esm.encoder.layer.1.attention.self.query.lora_A.weight",
@@ -134,13 +118,6 @@ fn what_would_give_another_models_vectors_is_refused() {
     learned.assert_refused(&[FREQUENCIES, "unexpected"]);
     let bias = "esmc.layers.0.self_attn.q_proj.bias";
     Model::copy("esmc").with_added(bias, Tensor::filled(&[48], 1.0)).assert_refused(&[bias]);
-}
-
-#[test]
-fn a_head_with_a_part_missing_is_refused() {
-    let model =
-        Model::copy("esmc").with_tensors(|tensors| drop(tensors.remove("lm_head.decoder.weight")));
-    model.assert_refused(&["lm_head.decoder.weight is missing"]);
 }
 
 #[test]
@@ -315,14 +292,8 @@ fn options_that_are_not_implemented_are_refused_and_not_ignored() {
 fn a_model_that_is_not_there_is_explained() {
     esm2().without("config.json").assert_refused(&["config.json is missing"]);
     esm2().without(WEIGHTS).assert_refused(&["has no weights"]);
-    esm2()
-        .without(WEIGHTS)
-        .write("adapter_config.json", "{}")
-        .assert_refused(&["merge_and_unload"]);
     let model = esm2().without(WEIGHTS);
     std::os::unix::fs::symlink("../../blobs/0123", model.path(WEIGHTS)).unwrap();
     model.assert_refused(&["is a link to ../../blobs/0123"]);
-    let run = infer().args(["validate", "esm2_t6_8M_UR50D"]).assert();
-    assert_prints(run, 1, &["facebook/esm2_t6_8M_UR50D"]);
     assert_says(esm2().validate().args(["--revision", "main"]).assert(), 2, &["--sha256"]);
 }

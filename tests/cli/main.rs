@@ -1,8 +1,11 @@
 //! End-to-end tests of the `infer` binary. They are one program, so that they link once.
 
+mod adapters;
 mod checkpoints;
 #[cfg(target_os = "linux")]
 mod cuda;
+#[cfg(feature = "hub")]
+mod downloads;
 mod export;
 mod families;
 mod gate;
@@ -11,8 +14,11 @@ mod hub;
 mod input;
 mod inspect;
 mod job;
+#[cfg(feature = "hub")]
+mod mock_hub;
 mod model;
 mod mutations;
+mod refusals;
 mod resume;
 mod support;
 mod weights;

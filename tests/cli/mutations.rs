@@ -11,7 +11,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
-use crate::weights::{INDEX, Model, WEIGHTS, with_header};
+use crate::{
+    adapters::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, tuned},
+    weights::{INDEX, Model, WEIGHTS, with_header},
+};
 
 /// Validates one mutant of the file `name` for each seed. `MUTATIONS` sets how many there are.
 fn assert_survives(model: &Model, name: &str, mutate: impl Fn(&[u8], &mut Rng) -> Vec<u8>) {
@@ -121,6 +124,16 @@ fn mutated_configs_get_a_verdict() {
             mutate_json(text, random).into()
         });
     }
+}
+
+#[test]
+fn mutated_adapters_get_a_verdict() {
+    assert_survives(&tuned("esmc", json!({})), ADAPTER_CONFIG, |text, random| {
+        mutate_json(text, random).into()
+    });
+    assert_survives(&tuned("esm2", json!({})), ADAPTER_WEIGHTS, |file, random| {
+        with_header(file, |header| mutate_json(header.as_bytes(), random))
+    });
 }
 
 #[test]

@@ -138,9 +138,13 @@ impl Model {
 
     /// Sets the keys of `changes` in config.json.
     pub(crate) fn with_config(self, changes: Value) -> Self {
-        let mut config: Value = serde_json::from_slice(&self.read("config.json")).unwrap();
+        self.with_keys("config.json", changes)
+    }
+
+    pub(crate) fn with_keys(self, file: &str, changes: Value) -> Self {
+        let mut config: Value = serde_json::from_slice(&self.read(file)).unwrap();
         config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        self.write("config.json", config.to_string());
+        self.write(file, config.to_string());
         self
     }
 

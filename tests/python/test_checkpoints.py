@@ -87,10 +87,6 @@ FAULTS = {
         edited(lambda tensors: {name: tensors[name] for name in tensors.keys() - {KEY}}),
         f"{KEY} is missing",
     ),
-    "prefixed": (
-        edited(lambda tensors: {f"model.{name}": value for name, value in tensors.items()}),
-        'the prefix "model."',
-    ),
     "no tensors": (edited(lambda _: {}), "has no tensors"),
     "name twice": (with_repeated_name, f"{KEY} is listed twice"),
 }
@@ -214,6 +210,26 @@ def test_a_form_passes_and_matches_transformers_on_it(infer, original, folder, t
     (rows,) = reference.residues(tmp_path / "out.zspy", 6)
     expected = reference.hidden_states(reference.load(folder), sequence)[-1, 1:-1]
     assert reference.relative_error(rows, expected) <= reference.LIMITS["f32"]
+
+
+def test_a_copy_that_transformers_saved_equals_its_original(infer, original, folder):
+    saved_again()(original, folder)
+    assert verdict(infer, folder, "--against", "esm2_t6_8M_UR50D")["against"]["changed"] == []
+    assert verdict(infer, original, "--against", folder)["against"]["changed"] == []
+
+
+def test_a_resized_model_runs_unless_its_new_token_can_be_in_a_sequence(
+    infer, original, folder, tmp_path
+):
+    model = transformers.EsmForMaskedLM.from_pretrained(original)
+    model.resize_token_embeddings(35, mean_resizing=False)
+    model.save_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(original)
+    for token, status in [("<phospho>", 0), ("J", 1)]:
+        tokenizer.add_tokens([token])
+        tokenizer.save_pretrained(folder)
+        done = job(infer, folder, tmp_path, ["MKT"], status=status)
+    assert 'adds the token "J"' in done.stderr
 
 
 @pytest.mark.parametrize(

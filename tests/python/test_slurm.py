@@ -131,3 +131,21 @@ def test_the_shipped_script_survives_a_requeued_task(slurm, infer, tmp_path):
     assert (
         "lacks 40 of its 60 blocks: 0-1, 3-4," in (tmp_path / f"slurm-{jobs[-1]}.out").read_text()
     )
+
+
+def test_the_script_fetches_the_model_where_it_is_run_and_sets_a_time_limit(slurm, tmp_path):
+    config = tmp_path / "job.toml"
+    submit = [ROOT / "configs/slurm.sh", config, "out.zspy", "2"]
+    variables = {"INFER": os.environ["INFER"], "HF_HUB_CACHE": str(tmp_path / "cache")}
+    held = {"CPU_OPTIONS": "--hold", "GPU_OPTIONS": "--hold", "TIME_LIMIT": "1:30:00"}
+
+    config.write_text('model.source = "./absent"\ninput.fasta = "in.fasta"\n')
+    with pytest.raises(subprocess.CalledProcessError):
+        slurm(*submit, cwd=tmp_path, **variables, **held)
+    assert not slurm("squeue", "-h")
+
+    config.write_text('model.source = "esm2_t6_8M_UR50D"\ninput.fasta = "in.fasta"\n')
+    jobs = slurm(*submit, cwd=tmp_path, **variables, **held).split()[1::2]
+    assert list(tmp_path.glob("cache/*/snapshots/*/model.safetensors"))
+    assert slurm("squeue", "-h", "-o", "%l").split() == ["1:30:00"] * 3
+    slurm("scancel", *jobs)

@@ -14,19 +14,19 @@ enum Bias {
 use Bias::{With, Without};
 
 /// The names of a family. Those of the encoder are given without `prefix`.
-pub(super) struct Names {
+pub(crate) struct Names {
     /// What comes before the encoder's names, unless the encoder was saved alone.
-    pub(super) prefix: &'static str,
+    pub(crate) prefix: &'static str,
     outer: &'static [(Module, &'static str, Bias)],
     /// What comes before a block's index.
     block: &'static str,
     parts: &'static [(Part, &'static str, Bias)],
     /// The bias of the head's decoder.
-    decoder_bias: &'static str,
+    pub(crate) decoder_bias: &'static str,
     /// Whether the decoder is the token table, unless config.json says otherwise.
-    pub(super) tied: bool,
+    pub(crate) tied: bool,
     /// Whether stored rotary frequencies are used. Otherwise they are always computed.
-    pub(super) stores_frequencies: bool,
+    pub(crate) stores_frequencies: bool,
 }
 
 const ESM: Names = Names {
@@ -75,54 +75,85 @@ const ESM_C: Names = Names {
     stores_frequencies: false,
 };
 
-pub(super) const LANGUAGE_MODEL_HEAD: &str = "lm_head.";
+pub(crate) const LANGUAGE_MODEL_HEAD: &str = "lm_head.";
 
 /// Its weight is `[1, layers * heads]`.
-pub(super) const CONTACT_HEAD: &str = "contact_head.regression.weight";
+pub(crate) const CONTACT_HEAD: &str = "contact_head.regression.weight";
 
 /// What good checkpoints hold and the encoder does not use, by the start of the name.
-pub(super) const UNUSED: [&str; 6] = [
+const UNUSED: [&str; 7] = [
     "embeddings.position_ids",
     "embeddings.position_embeddings.weight",
     "pooler.",
     "contact_head.",
     "classifier.",
+    "score.",
     "lm_head.decoder.bias",
 ];
 
-/// Models that are not supported, by a part of a name that gives them away. The first match wins.
-pub(super) const FOREIGN: [(&str, &str); 7] = [
-    ("trunk.blocks.", "ESMFold"),
-    (".geom_attn.", "ESM3"),
-    ("structure_tokens_embed", "ESM3"),
-    ("transformer.blocks.", crate::model::OLDER_ESM_C),
-    (".bias_k", "the original ESM-1"),
-    (".row_self_attention.", "the MSA Transformer"),
-    (
-        ".self_attn_layer_norm.",
-        "a model in fair-esm's layout (facebook/ has each in transformers')",
-    ),
-];
+/// What comes before the names in one checkpoint.
+#[derive(Clone)]
+pub(crate) struct Prefix {
+    /// Before the encoder's, as in `module.esm.`.
+    pub(crate) encoder: String,
+    /// Before the heads': what a training wrapper added, as in `module.`.
+    pub(crate) outer: String,
+}
+
+impl Prefix {
+    pub(crate) fn strip<'a>(&self, name: &'a str) -> &'a str {
+        name.strip_prefix(&self.encoder).or(name.strip_prefix(&self.outer)).unwrap_or(name)
+    }
+}
 
 /// The tensors of one module.
-pub(super) struct Expected {
-    pub(super) module: Module,
-    pub(super) weight: String,
-    pub(super) bias: Option<String>,
+pub(crate) struct Expected {
+    pub(crate) module: Module,
+    pub(crate) weight: String,
+    pub(crate) bias: Option<String>,
     /// The weight's. A bias has the first of its sides.
-    pub(super) shape: Vec<usize>,
+    pub(crate) shape: Vec<usize>,
 }
 
 impl Names {
-    pub(super) fn of(family: Family) -> &'static Self {
+    pub(crate) fn of(family: Family) -> &'static Self {
         match family {
             Family::Esm2 | Family::Esm1b => &ESM,
             Family::EsmC => &ESM_C,
         }
     }
 
+    /// The name of the token table, with no prefix.
+    pub(crate) fn tokens(&self) -> String {
+        format!("{}.weight", self.outer[0].1)
+    }
+
+    pub(crate) fn prefix(&self, encoder: &str) -> Prefix {
+        let outer = encoder.strip_suffix(self.prefix);
+        let outer = outer.filter(|outer| outer.is_empty() || outer.ends_with('.'));
+        Prefix { encoder: encoder.into(), outer: outer.unwrap_or(encoder).into() }
+    }
+
+    /// The prefix of each encoder among the `stored` names, as its token table shows it. One that
+    /// is where transformers looks for it comes alone.
+    pub(crate) fn prefixes<'a>(&self, stored: impl Iterator<Item = &'a str>) -> Vec<Prefix> {
+        let tokens = self.tokens();
+        let mut found: Vec<_> = stored.filter_map(|name| name.strip_suffix(&tokens)).collect();
+        found.retain(|prefix| prefix.is_empty() || prefix.ends_with('.'));
+        match found.iter().find(|&&prefix| prefix.is_empty() || prefix == self.prefix) {
+            Some(usual) => vec![self.prefix(usual)],
+            None => found.iter().map(|prefix| self.prefix(prefix)).collect(),
+        }
+    }
+
+    /// The index of the block that has the parameter `name`, given with no prefix.
+    pub(crate) fn layer_of(&self, name: &str) -> Option<usize> {
+        let (index, rest) = name.strip_prefix(self.block)?.split_once('.')?;
+        index.parse().ok().filter(|_| self.parts.iter().any(|(_, part, _)| rest.starts_with(part)))
+    }
+
     /// The encoder's modules, with `prefix` before their names.
-    pub(super) fn encoder(&self, architecture: &Architecture, prefix: &str) -> Vec<Expected> {
+    pub(crate) fn encoder(&self, architecture: &Architecture, prefix: &str) -> Vec<Expected> {
         let outer = self.outer.iter().map(|&(module, name, bias)| (module, name.to_owned(), bias));
         let blocks = (0..architecture.layers).flat_map(|index| {
             self.parts.iter().map(move |&(part, name, bias)| {
@@ -137,11 +168,13 @@ impl Names {
             .collect()
     }
 
-    /// The modules of the language-model head.
-    pub(super) fn head(&self, architecture: &Architecture) -> Vec<Expected> {
-        let module = |module, name| Expected::new(architecture, module, name, With);
+    /// The modules of the language-model head, with `prefix` before their names.
+    pub(crate) fn head(&self, architecture: &Architecture, prefix: &str) -> Vec<Expected> {
+        let module =
+            |module, name| Expected::new(architecture, module, &format!("{prefix}{name}"), With);
+        let bias = Some(format!("{prefix}{}", self.decoder_bias));
         let decoder = module(Module::HeadDecoder, "lm_head.decoder")
-            .map(|decoder| Expected { bias: Some(self.decoder_bias.into()), ..decoder });
+            .map(|decoder| Expected { bias, ..decoder });
         let dense = module(Module::HeadDense, "lm_head.dense");
         [dense, module(Module::HeadNorm, "lm_head.layer_norm"), decoder]
             .into_iter()
@@ -150,7 +183,7 @@ impl Names {
     }
 
     /// Whether a tensor that was not expected would be part of the encoder.
-    pub(super) fn is_in_encoder(&self, name: &str) -> bool {
+    pub(crate) fn is_in_encoder(&self, name: &str) -> bool {
         let root = |path: &'static str| path.split('.').next();
         let mut roots = self.outer.iter().map(|&(_, path, _)| root(path)).chain([root(self.block)]);
         let has_a_part =
@@ -158,11 +191,15 @@ impl Names {
         name.starts_with(self.prefix)
             || roots.any(|root| root == name.split('.').next())
             || name.contains(self.block) && has_a_part()
-            || name.contains("lora_")
     }
 }
 
 impl Expected {
+    /// The module's own name.
+    pub(crate) fn path(&self) -> &str {
+        self.weight.strip_suffix(".weight").unwrap_or(&self.weight)
+    }
+
     /// `None` if the architecture has no such module.
     fn new(architecture: &Architecture, module: Module, name: &str, bias: Bias) -> Option<Self> {
         Some(Self {
@@ -199,13 +236,26 @@ fn shape(architecture: &Architecture, module: Module) -> Option<Vec<usize>> {
 }
 
 /// The name that a norm's parameter had in TensorFlow, and still gets when transformers saves it.
-pub(super) fn older_spelling(name: &str) -> Option<String> {
+pub(crate) fn older_spelling(name: &str) -> Option<String> {
     let spell = |new, old| Some(format!("{}LayerNorm.{old}", name.strip_suffix(new)?));
     spell("LayerNorm.weight", "gamma").or_else(|| spell("LayerNorm.bias", "beta"))
 }
 
+pub(crate) fn newer_spelling(name: &str) -> String {
+    name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+}
+
+/// Whether a good checkpoint may hold `name`, given with no prefix, without any use for it.
+pub(crate) fn is_unused(name: &str) -> bool {
+    UNUSED.iter().any(|start| name.starts_with(start))
+}
+
+pub(crate) fn is_in_head(module: Module) -> bool {
+    matches!(module, Module::HeadDense | Module::HeadNorm | Module::HeadDecoder)
+}
+
 /// Whether `name`, without the encoder's prefix, is one of the places of the rotary frequencies.
-pub(super) fn is_frequencies(name: &str, layers: usize) -> bool {
+pub(crate) fn is_frequencies(name: &str, layers: usize) -> bool {
     let layer = name.strip_prefix(ESM.block);
     match layer.and_then(|rest| rest.strip_suffix(".attention.self.rotary_embeddings.inv_freq")) {
         Some(index) => index == "*" || index.parse().is_ok_and(|index: usize| index < layers),

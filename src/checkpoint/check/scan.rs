@@ -1,6 +1,6 @@
 //! The one pass over the weights that hashes them and checks their values.
 
-use std::{ops::Range, thread};
+use std::{collections::HashMap, ops::Range, thread};
 
 use flate2::Crc;
 use sha2::{Digest, Sha256};
@@ -11,8 +11,11 @@ use super::{
 };
 use crate::{
     Result,
-    checkpoint::container::{Container, Dtype, Stored, WeightsFile},
-    model::Module,
+    checkpoint::{
+        AdapterOrigin,
+        container::{Container, Dtype, Stored, WeightsFile},
+        source::Hash,
+    },
     progress::{Progress, Unit},
 };
 
@@ -27,16 +30,89 @@ const PIECE: usize = 4096;
 /// So many zeros in a row are a hole in a download, or heavy pruning.
 const HOLE: u64 = 64 << 10;
 /// The least value that becomes infinite in f16.
-const F16_OVERFLOW: f32 = 65_520.0;
+pub(crate) const F16_OVERFLOW: f32 = 65_520.0;
 
-/// Checks all values and the `pin`, and returns the SHA-256 of the weights.
-pub(crate) fn scan(
+/// What a model does with each tensor that it reads.
+pub(crate) type Uses<'a> = HashMap<&'a str, Use>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Use {
+    pub(crate) role: Role,
+    pub(crate) in_encoder: bool,
+}
+
+/// What zeros in a tensor mean.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// It cannot be all zeros.
+    Weight,
+    /// A weight of a block, which should not have a long run of zeros either.
+    InBlock,
+    /// One of an adapter's two matrices. It is all zeros until it is trained.
+    LowRank,
+    Other,
+}
+
+/// The checks of a checkpoint's full weights.
+pub(crate) struct Scan<'a> {
+    pub(crate) container: &'a Container,
+    pub(crate) plan: &'a Plan,
+    pub(crate) adapter: Option<&'a AdapterOrigin>,
+    pub(crate) is_cached: bool,
+    pub(crate) pin: Option<&'a str>,
+}
+
+pub(crate) struct Scanned {
+    /// Of the weights, and the adapter if there is one.
+    pub(crate) sha256: String,
+    /// Whether a fault may be the cache's, and a new download may mend it.
+    pub(crate) doubts_cache: bool,
+}
+
+impl Scan<'_> {
+    pub(crate) fn run(&self, findings: &mut Findings, progress: &dyn Progress) -> Result<Scanned> {
+        let Self { container, plan, adapter, is_cached, pin } = *self;
+        let hashes = values(container, &plan.uses(), findings, progress)?;
+        check_frequencies(container, plan, findings)?;
+        let is_vouched_for = is_cached && compare_with_cache(container, &hashes, findings);
+        let of_weights = match hashes.as_slice() {
+            [hash] if !container.is_sharded() => hash.clone(),
+            hashes => joint_hash(hashes),
+        };
+        let sha256 = match adapter {
+            Some(adapter) => joint_hash(&[&of_weights, &adapter.sha256]),
+            None => of_weights.clone(),
+        };
+        match pin.filter(|&pin| pin != sha256) {
+            None => {}
+            Some(pin) if pin == of_weights => {
+                let fault = format!(
+                    "--sha256 asks for {pin}, which is the hash of the weights without their \
+                     adapter. With it, the SHA-256 is {sha256}"
+                );
+                findings.error(Check::Sha256, fault);
+            }
+            Some(pin) => {
+                let what = if adapter.is_some() { "weights and the adapter" } else { "weights" };
+                let fault = format!(
+                    "the SHA-256 of the {what} is {sha256}, and --sha256 asks for {pin}: these are \
+                     other weights, or damaged ones"
+                );
+                findings.error(Check::Sha256, fault);
+            }
+        }
+        let doubts_cache = is_cached && !is_vouched_for && !findings.errors.is_empty();
+        Ok(Scanned { sha256, doubts_cache })
+    }
+}
+
+/// Checks all values, and returns the SHA-256 of each file.
+pub(crate) fn values(
     container: &Container,
-    plan: &Plan,
-    pin: Option<&str>,
+    uses: &Uses,
     findings: &mut Findings,
     progress: &dyn Progress,
-) -> Result<String> {
+) -> Result<Vec<String>> {
     let floats = container.tensors.iter().filter(|(_, stored)| stored.is_float());
     let mut tallies: Vec<_> = floats.map(|(name, stored)| Tally::new(name, stored)).collect();
     progress.begin("checking the weights", Some(container.size()), Unit::Bytes);
@@ -46,21 +122,39 @@ pub(crate) fn scan(
     });
     let hashes = hashes.collect::<Result<Vec<_>>>();
     progress.end();
-    let hash = match hashes?.as_slice() {
-        [hash] if !container.is_sharded() => hash.clone(),
-        hashes => hex::encode(Sha256::digest(hashes.join("\n") + "\n")),
-    };
-
-    judge(&tallies, plan, findings);
-    check_frequencies(container, plan, findings)?;
-    if let Some(pin) = pin.filter(|&pin| pin != hash) {
-        let fault = format!(
-            "the SHA-256 of the weights is {hash}, and --sha256 asks for {pin}: these are other \
-             weights, or damaged ones"
-        );
-        findings.error(Check::Sha256, fault);
+    let hashes = hashes?;
+    for tally in &tallies {
+        tally.judge(uses.get(tally.name).copied(), findings);
     }
-    Ok(hash)
+    Ok(hashes)
+}
+
+/// The SHA-256 of hashes, one a line.
+pub(crate) fn joint_hash(hashes: &[impl AsRef<str>]) -> String {
+    let lines: Vec<_> = hashes.iter().map(AsRef::as_ref).collect();
+    hex::encode(Sha256::digest(lines.join("\n") + "\n"))
+}
+
+/// Whether every file has the hash under which the Hugging Face cache keeps it.
+pub(crate) fn compare_with_cache(
+    container: &Container,
+    hashes: &[String],
+    findings: &mut Findings,
+) -> bool {
+    let mut are_all_right = true;
+    for (file, found) in container.files.iter().zip(hashes) {
+        let Some(Hash::Sha256(expected)) = Hash::of_entry(&file.path) else {
+            are_all_right = false;
+            continue;
+        };
+        if expected != *found {
+            are_all_right = false;
+            let path = file.path.display();
+            findings
+                .error(Check::Container, format!("{path} is damaged: it does not have its hash"));
+        }
+    }
+    are_all_right
 }
 
 /// Reads and checks on this thread, and hashes on another.
@@ -83,6 +177,7 @@ fn scan_file(
             hex::encode(hasher.finalize())
         });
         for start in (0..file.size()).step_by(CHUNK as usize) {
+            progress.check_stop()?;
             let chunk = start..file.size().min(start + CHUNK);
             let mut buffer = emptied.try_recv().unwrap_or_default();
             buffer.resize((file.size().min(chunk.end + OVERHANG) - start) as usize, 0);
@@ -167,36 +262,38 @@ impl<'a> Tally<'a> {
             _ => f32::from_bits(self.largest as u32),
         }
     }
-}
 
-/// NaN and infinity are damage wherever they are. The rest matters only in what the model reads.
-fn judge(tallies: &[Tally], plan: &Plan, findings: &mut Findings) {
-    const REMEDY: &str = "Get a sound copy of the checkpoint";
-    let parameters = plan.parameters();
-    for tally in tallies {
-        let (name, magnitude) = (tally.name, tally.magnitude());
-        let is =
-            |(module, (weight, _)): (&Module, &(String, _))| (weight == name).then_some(*module);
-        let weight_of = || plan.modules.iter().find_map(is);
+    /// NaN and infinity are damage wherever they are. The rest matters only in what is read.
+    fn judge(&self, usage: Option<Use>, findings: &mut Findings) {
+        const REMEDY: &str = "Get a sound copy of the checkpoint";
+        let finding = |text: String| Finding::of_tensor(Check::Values, self.name, text);
+        let (magnitude, role) = (self.magnitude(), usage.map(|usage| usage.role));
         let fault = if magnitude.is_nan() {
             format!("holds NaN. {REMEDY}")
         } else if magnitude.is_infinite() {
             format!("holds an infinity. {REMEDY}")
-        } else if magnitude >= F16_OVERFLOW && parameters.contains(name) {
+        } else if magnitude >= F16_OVERFLOW && usage.is_some() {
             format!("holds a value of size {magnitude:e}, which overflows f16. {REMEDY}")
-        } else if magnitude == 0.0 && weight_of().is_some() {
+        } else if magnitude == 0.0 && matches!(role, Some(Role::Weight | Role::InBlock)) {
             format!("is all zeros, as in a download that was never filled in. {REMEDY}")
         } else {
-            if tally.most_zeros >= HOLE && matches!(weight_of(), Some(Module::Block(..))) {
-                let doubt = format!(
+            if magnitude == 0.0 && role == Some(Role::LowRank) {
+                let doubt =
+                    "is all zeros, so it changes nothing: it was never trained, or is damaged";
+                findings.warnings.push(finding(doubt.into()));
+            } else if self.most_zeros >= HOLE && role == Some(Role::InBlock) {
+                findings.warnings.push(finding(format!(
                     "has {} bytes of zeros in a row. Unless it was pruned, the download has a hole",
-                    tally.most_zeros
-                );
-                findings.warnings.push(Finding::of_tensor(Check::Values, name, doubt));
+                    self.most_zeros
+                )));
             }
-            continue;
+            return;
         };
-        findings.tensor_error(Check::Values, name, fault);
+        if usage.is_some_and(|usage| usage.in_encoder) {
+            findings.errors.push(finding(fault));
+        } else {
+            findings.of_heads.push(finding(fault));
+        }
     }
 }
 

@@ -1,8 +1,9 @@
-//! The check of a model's vocabulary file against our alphabet.
+//! The check of a model's tokenizer files against our alphabet.
 
 use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::findings::{Check, Findings};
 use crate::{
@@ -11,39 +12,55 @@ use crate::{
     model::{Architecture, Family, alphabet::VOCABULARY},
 };
 
+/// The vocabulary of ESM-2 and ESM-1b, and that of ESM C.
+const VOCAB: &str = "vocab.txt";
+const TOKENIZER: &str = "tokenizer.json";
+/// Where transformers records tokens that were added to either.
+const ADDED: &str = "added_tokens.json";
+const SETTINGS: &str = "tokenizer_config.json";
+
+/// A model need not have any of them.
+pub(crate) const FILES: [&str; 4] = [VOCAB, TOKENIZER, ADDED, SETTINGS];
+
 /// The one id that families spell differently: `<null_1>`, or ESM C's `|`. No input maps to it.
 const SPARE: usize = 31;
 
-/// The file in which transformers keeps a family's vocabulary.
-pub(crate) fn file_name(family: Family) -> &'static str {
-    match family {
-        Family::Esm2 | Family::Esm1b => "vocab.txt",
-        Family::EsmC => "tokenizer.json",
-    }
+/// What one file says.
+#[derive(Default)]
+struct Tokens {
+    /// By their ids, if the file holds the whole vocabulary.
+    all: Option<BTreeMap<usize, String>>,
+    /// With their ids, where it gives them.
+    added: Vec<(String, Option<usize>)>,
 }
 
-/// A model need not have a vocabulary file.
 pub(crate) fn check(
     folder: &Path,
     architecture: &Architecture,
     findings: &mut Findings,
 ) -> Result<()> {
-    let present: Vec<_> = [Family::Esm2, Family::EsmC]
-        .map(|family| folder.join(file_name(family)))
-        .into_iter()
-        .filter(|path| path.exists())
-        .collect();
     let rows = architecture.vocabulary;
-    if present.is_empty() && architecture.family != Family::EsmC && rows != VOCABULARY.len() {
+    let has_none = !folder.join(VOCAB).exists() && !folder.join(TOKENIZER).exists();
+    if has_none && architecture.family != Family::EsmC && rows != VOCABULARY.len() {
         let doubt = format!(
-            "the model has {rows} tokens and no vocab.txt. Its first {} are taken to be ESM's",
+            "the model has {rows} tokens and no {VOCAB}. Its first {} are taken to be ESM's",
             VOCABULARY.len()
         );
         findings.warn(Check::Vocabulary, doubt);
     }
-    for path in present {
-        if let Some(tokens) = findings.attempt(Check::Vocabulary, read(&path))?
-            && let Some(difference) = difference(&tokens, rows)
+    check_files(folder, architecture, findings)
+}
+
+/// Reports the first difference only: the files repeat one another.
+pub(crate) fn check_files(
+    folder: &Path,
+    architecture: &Architecture,
+    findings: &mut Findings,
+) -> Result<()> {
+    let rows = architecture.vocabulary;
+    for path in FILES.map(|name| folder.join(name)).iter().filter(|path| path.exists()) {
+        if let Some(tokens) = findings.attempt(Check::Vocabulary, Tokens::read(path, rows))?
+            && let Some(difference) = tokens.difference(rows)
         {
             let fault = format!(
                 "the vocabulary in {} differs from ESM's alphabet: {difference}. A model trained \
@@ -51,40 +68,103 @@ pub(crate) fn check(
                 path.display()
             );
             findings.error(Check::Vocabulary, fault);
+            break;
         }
     }
     Ok(())
 }
 
-/// Tokens by their ids.
-fn read(path: &Path) -> Result<BTreeMap<usize, String>> {
-    #[derive(Deserialize)]
-    struct Tokenizer {
-        model: Model,
-    }
-    #[derive(Deserialize)]
-    struct Model {
-        vocab: BTreeMap<String, usize>,
-    }
-    if path.ends_with(file_name(Family::EsmC)) {
-        let tokenizer: Tokenizer = files::parse_json(path, &files::read_small(path)?)?;
-        return Ok(tokenizer.model.vocab.into_iter().map(|(token, id)| (id, token)).collect());
-    }
-    let text = files::read_text(path)?;
-    Ok(text.trim_end().lines().map(|token| token.trim().to_owned()).enumerate().collect())
+#[derive(Deserialize)]
+struct Tokenizer {
+    model: TokenizerModel,
+    #[serde(default)]
+    added_tokens: Vec<AddedToken>,
 }
 
-/// Tokens added after the alphabet are harmless, if the model has a row for each.
-fn difference(tokens: &BTreeMap<usize, String>, rows: usize) -> Option<String> {
-    for (id, expected) in VOCABULARY.into_iter().enumerate() {
-        match tokens.get(&id) {
-            Some(token) if token == expected || id == SPARE && token == "|" => {}
-            Some(token) => return Some(format!("token {id} is {token:?}, not {expected:?}")),
-            None => return Some(format!("token {id}, {expected:?}, is missing")),
+#[derive(Deserialize)]
+struct TokenizerModel {
+    vocab: BTreeMap<String, usize>,
+}
+
+#[derive(Deserialize)]
+struct AddedToken {
+    id: Option<usize>,
+    content: String,
+}
+
+#[derive(Deserialize)]
+struct TokenizerSettings {
+    added_tokens_decoder: Option<BTreeMap<usize, AddedToken>>,
+    /// Each is a list or a table, of texts or of tokens.
+    #[serde(default)]
+    additional_special_tokens: Value,
+    #[serde(default)]
+    extra_special_tokens: Value,
+}
+
+impl Tokens {
+    fn read(path: &Path, rows: usize) -> Result<Self> {
+        let mut tokens = Self::default();
+        if path.ends_with(VOCAB) {
+            let text = files::read_text(path)?;
+            let lines = text.trim_end().lines().take(rows + 1);
+            tokens.all = Some(lines.map(|token| token.trim().to_owned()).enumerate().collect());
+        } else if path.ends_with(TOKENIZER) {
+            let Tokenizer { model, added_tokens } = files::read_json(path)?;
+            tokens.all = Some(model.vocab.into_iter().map(|(token, id)| (id, token)).collect());
+            tokens.added.extend(added_tokens.into_iter().map(|token| (token.content, token.id)));
+        } else if path.ends_with(ADDED) {
+            let ids: BTreeMap<String, usize> = files::read_json(path)?;
+            tokens.added.extend(ids.into_iter().map(|(token, id)| (token, Some(id))));
+        } else {
+            let settings: TokenizerSettings = files::read_json(path)?;
+            for (id, token) in settings.added_tokens_decoder.unwrap_or_default() {
+                tokens.added.push((token.content, Some(id)));
+            }
+            for list in [&settings.additional_special_tokens, &settings.extra_special_tokens] {
+                let in_table = list.as_object().into_iter().flat_map(|table| table.values());
+                for token in list.as_array().into_iter().flatten().chain(in_table) {
+                    let text = token.as_str().or(token["content"].as_str());
+                    tokens.added.extend(text.map(|text| (text.to_owned(), None)));
+                }
+            }
         }
+        Ok(tokens)
     }
-    tokens.range(VOCABULARY.len()..).find_map(|(&id, token)| {
-        (id >= rows || VOCABULARY.contains(&token.as_str()))
-            .then(|| format!("it has {token:?} as an extra token {id}"))
-    })
+
+    fn difference(&self, rows: usize) -> Option<String> {
+        if let Some(all) = &self.all {
+            if let Some(id) = (0..VOCABULARY.len()).find(|id| !all.contains_key(id)) {
+                return Some(format!("token {id}, {:?}, is missing", VOCABULARY[id]));
+            }
+            for (&id, token) in all {
+                if id >= rows {
+                    return Some(format!("it has \"{token:.40}\" as an extra token {id}"));
+                }
+                if let Some(difference) = misreading(token, Some(id)) {
+                    return Some(difference);
+                }
+            }
+        }
+        self.added.iter().find_map(|(token, id)| misreading(token, *id))
+    }
+}
+
+/// How a token would make transformers read a sequence otherwise than we do. One that no sequence
+/// can hold, such as `<sep>`, is harmless.
+fn misreading(token: &str, id: Option<usize>) -> Option<String> {
+    let is_ours = VOCABULARY.contains(&token);
+    let Some(id) = id.filter(|&id| id < VOCABULARY.len()) else {
+        let is_text = |letter: char| letter.is_ascii_alphabetic() || "*.-".contains(letter);
+        let is_read = match id {
+            _ if is_ours => id.is_some(),
+            _ => !token.is_empty() && token.chars().all(is_text),
+        };
+        return is_read.then(|| {
+            format!("it adds the token \"{token:.40}\", which changes how a sequence is read")
+        });
+    };
+    let expected = VOCABULARY[id];
+    let is_same = token == expected || id == SPARE && token == "|";
+    (!is_same).then(|| format!("token {id} is \"{token:.40}\", not {expected:?}"))
 }

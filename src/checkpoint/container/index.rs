@@ -28,7 +28,7 @@ impl Index {
     }
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let index: Self = files::parse_json(path, &files::read_small(path)?)?;
+        let index: Self = files::read_json(path)?;
         let is_plain = |shard: &&str| Path::new(shard).file_name() == Some(shard.as_ref());
         let outside = index.shards().find(|shard| !is_plain(shard));
         match outside {

@@ -6,6 +6,7 @@
 mod index;
 mod pickle;
 mod pytorch;
+mod rows;
 mod safetensors;
 mod sniff;
 
@@ -13,7 +14,7 @@ use std::{
     collections::BTreeMap,
     fs::{File, Metadata},
     ops::Range,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -28,6 +29,7 @@ use super::{
 };
 use crate::{Error, Result, error::TensorResult};
 pub(crate) use index::Index;
+pub(crate) use rows::StoredLinear;
 
 pub(crate) struct Container {
     /// The weights file, or the index of the shards.
@@ -93,10 +95,7 @@ impl Container {
     /// The same, with all faults in one error.
     pub(crate) fn open_whole(path: &Path) -> Result<Self> {
         let mut findings = Findings::default();
-        Self::open(path, &mut findings)?.ok_or_else(|| {
-            let faults: Vec<_> = findings.errors.into_iter().map(|fault| fault.message).collect();
-            Error::data(faults.join("\n  "))
-        })
+        Self::open(path, &mut findings)?.ok_or_else(|| findings.as_error())
     }
 
     fn add(&mut self, path: &Path, findings: &mut Findings) -> Result<()> {
@@ -191,10 +190,19 @@ impl WeightsFile {
         let outcome = self.file.read_exact_at(buffer, offset);
         let failed = |error| Error::reading(&self.path, &error);
         let now = self.file.metadata().map_err(failed)?;
-        if now.len() != self.size() || now.modified().ok() != self.opened.modified().ok() {
+        if self.has_changed(&now) {
             return Err(self.fault("changed while it was in use. Run again once it is written"));
         }
         outcome.map_err(failed)
+    }
+
+    /// A copy can put the time of modification back, but not ctime. That also moves when the path
+    /// is deleted or replaced, which leaves the open file as it was.
+    fn has_changed(&self, now: &Metadata) -> bool {
+        let contents = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
+        let status = |file: &Metadata| (file.ctime(), file.ctime_nsec());
+        contents(now) != contents(&self.opened)
+            || status(now) != status(&self.opened) && now.nlink() > 0
     }
 
     /// `predicate` continues a sentence whose subject is the file.

@@ -10,7 +10,11 @@ use candle_core::pickle::Object;
 use zip::{CompressionMethod, ZipArchive, result::ZipError};
 
 use super::{Checksum, Dtype, Header, Stored, WeightsFile, pickle, size_in_bytes};
-use crate::Result;
+use crate::{
+    Result,
+    checkpoint::{check::foreign, source::ids},
+    model::Family,
+};
 
 /// A tensor takes a few hundred bytes of it at most.
 const LARGEST_PICKLE: u64 = 8 << 20;
@@ -32,8 +36,13 @@ pub(super) fn read(file: &WeightsFile) -> Result<Header> {
     {
         return Err(unreadable("was saved on a big-endian machine".into()));
     }
-    let Object::Dict(items) = pickle::parse(&read_entry(file, pickled)?).map_err(unreadable)?
-    else {
+    let pickled = read_entry(file, pickled)?;
+    if memchr::memmem::find(&pickled, b"encoder.sentence_encoder.").is_some() {
+        let original = ids::like_name(&file.path.to_string_lossy());
+        let remedy = foreign::use_instead(original, Family::Esm2);
+        return Err(file.fault(format!("is a file of fair-esm, which cannot be read. {remedy}")));
+    }
+    let Object::Dict(items) = pickle::parse(&pickled).map_err(unreadable)? else {
         return Err(unreadable("holds a Python object that is not a state dict".into()));
     };
 
@@ -48,8 +57,7 @@ pub(super) fn read(file: &WeightsFile) -> Result<Header> {
         }
         let view = View::of(value).ok_or_else(|| {
             unreadable(format!(
-                "holds {name:?}, which is not a plain tensor, as the files of fair-esm and of \
-                 training runs do"
+                "holds {name:?}, which is not a plain tensor, as the files of training runs do"
             ))
         })?;
         let storage = by_name.get(&*format!("{folder}/data/{}", view.storage));

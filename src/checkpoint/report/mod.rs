@@ -3,6 +3,7 @@
 //! People diff these reports against those of a Python script, so every byte is fixed.
 
 pub(super) mod against;
+mod identity;
 pub(super) mod schematic;
 
 use std::{
@@ -43,7 +44,7 @@ impl Display for Report<'_> {
         let tensors = &self.container.tensors;
         let double_rule = "=".repeat(RULE_WIDTH);
         writeln!(out, "{TITLE}\n{double_rule}\n")?;
-        writeln!(out, "Source file: {}", self.source)?;
+        writeln!(out, "Source file: {}", escaped(self.source))?;
         writeln!(out, "File size:  {}\n", Size(self.container.size()))?;
         writeln!(out, "Total tensors: {}", tensors.len())?;
         writeln!(out, "Showing first {} entries\n", limit.min(tensors.len()))?;
@@ -54,7 +55,7 @@ impl Display for Report<'_> {
             let shape = pytorch_shape(stored);
             // Sides whose product overflows can only be those of an empty tensor.
             let count = shape.iter().fold(1, |count: usize, &side| count.saturating_mul(side));
-            writeln!(out, "{number:02}. {name}")?;
+            writeln!(out, "{number:02}. {}", escaped(name))?;
             writeln!(out, "    shape:  {}", Shape(&shape))?;
             writeln!(out, "    ndim:   {}", shape.len())?;
             writeln!(out, "    numel:  {count}")?;
@@ -64,26 +65,44 @@ impl Display for Report<'_> {
         }
         writeln!(out, "\nLexical Schema Summary (Purely Name-Based)\n{double_rule}")?;
         writeln!(out, "Grouping token depth: {depth} | Top groups shown: {top}\n")?;
-        for (group, count) in groups(self.container, depth).iter().take(top) {
+        for (group, count) in groups(tensors.keys(), depth).iter().take(top) {
             writeln!(out, "{count:6}  {group}")?;
         }
-        let prefix = Some(common_prefix(self.container)).filter(|prefix| !prefix.is_empty());
+        let prefix =
+            Some(escaped(&common_prefix(self.container))).filter(|prefix| !prefix.is_empty());
         writeln!(out, "\nCommon character prefix across all keys:")?;
         writeln!(out, "{}", prefix.as_deref().unwrap_or("(none)"))
     }
 }
 
+/// A name with its control characters spelled out, so that it can neither drive a terminal nor
+/// forge a line of the report.
+pub(crate) fn escaped(name: &str) -> String {
+    let mut text = String::with_capacity(name.len());
+    for letter in name.chars() {
+        if letter.is_control() {
+            text.extend(letter.escape_default());
+        } else {
+            text.push(letter);
+        }
+    }
+    text
+}
+
 /// Each group with its number of tensors: the largest first, then in order of appearance.
-pub(crate) fn groups(container: &Container, depth: usize) -> Vec<(String, usize)> {
+pub(crate) fn groups<'a>(
+    names: impl Iterator<Item = &'a String>,
+    depth: usize,
+) -> Vec<(String, usize)> {
     let mut groups: Vec<(String, usize)> = Vec::new();
     let mut places = HashMap::new();
-    for name in container.tensors.keys() {
+    for name in names {
         let parts: Vec<_> =
             name.split(['.', '/', ':', '_']).filter(|part| !part.is_empty()).collect();
         if parts.is_empty() {
             continue;
         }
-        let group = parts[..depth.min(parts.len())].join(".");
+        let group = escaped(&parts[..depth.min(parts.len())].join("."));
         let place = *places.entry(group.clone()).or_insert(groups.len());
         match groups.get_mut(place) {
             Some((_, count)) => *count += 1,

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::Serialize;
 
+use super::identity::Pairing;
 use crate::{
     Error, Result,
     checkpoint::{
@@ -26,6 +27,8 @@ pub(crate) struct Schematic {
 pub(crate) struct Entry {
     shape: String,
     dtype: String,
+    /// The name in the checkpoint, where a report writes it otherwise.
+    unescaped: Option<String>,
 }
 
 /// The names of the tensors in which a checkpoint differs from a schematic.
@@ -41,7 +44,9 @@ impl Schematic {
     pub(crate) fn of(container: &Container) -> Self {
         let listed = container.tensors.iter().map(|(name, stored)| {
             let shape = Shape(&report::pytorch_shape(stored)).to_string();
-            (name.clone(), Entry { shape, dtype: report::type_name(stored.dtype).into() })
+            let (shown, dtype) = (report::escaped(name), report::type_name(stored.dtype).into());
+            let unescaped = (shown != *name).then(|| name.clone());
+            (shown, Entry { shape, dtype, unescaped })
         });
         let total = container.tensors.len();
         Self { total, listed: listed.collect(), group_depth: 0, groups: Vec::new() }
@@ -72,9 +77,10 @@ impl Schematic {
         let shown: usize = after("Showing first ")?.split(' ').next()?.parse().ok()?;
         let mut listed = BTreeMap::new();
         for number in 1..=shown {
-            let name = after(&format!("{number:02}. "))?.to_owned();
+            let name = report::escaped(after(&format!("{number:02}. "))?);
             let shape = after("shape:")?.trim().into();
-            listed.insert(name, Entry { shape, dtype: after("dtype:")?.trim().into() });
+            let dtype = after("dtype:")?.trim().into();
+            listed.insert(name, Entry { shape, dtype, unescaped: None });
         }
         let mut schematic = Self { total, listed, group_depth: 0, groups: Vec::new() };
         if shown < total {
@@ -104,62 +110,75 @@ impl Schematic {
         }
     }
 
-    /// Records as a fault each way in which `container` differs from this, which is called `other`.
-    pub(crate) fn compare(
+    /// The name in the checkpoint of a tensor that is listed.
+    pub(crate) fn stored_name<'a>(&'a self, listed: &'a str) -> &'a str {
+        self.listed[listed].unescaped.as_deref().unwrap_or(listed)
+    }
+
+    /// The check of a pin, which is called `other`.
+    pub(crate) fn compare_as_spelled(
         &self,
         container: &Container,
+        other: &str,
+        findings: &mut Findings,
+    ) {
+        let ours = Self::of(container);
+        self.compare(&ours, &Pairing::as_spelled(&ours, self), other, Check::Schematic, findings);
+    }
+
+    /// Records as a fault each way in which `ours` differs from this, which is called `other`.
+    pub(crate) fn compare(
+        &self,
+        ours: &Self,
+        pairing: &Pairing,
         other: &str,
         check: Check,
         findings: &mut Findings,
     ) -> Difference {
-        let ours = Self::of(container);
         let mut difference = Difference::default();
-        let mut record = |list: &mut Vec<String>, name: &String, fault: String| {
-            list.push(name.clone());
+        let mut record = |list: &mut Vec<String>, name: &str, fault: String| {
+            list.push(name.into());
             findings.tensor_error(check, name, fault);
         };
-        for (name, theirs) in &self.listed {
-            let Some(Entry { shape, dtype }) = ours.listed.get(name) else {
-                record(&mut difference.removed, name, format!("was removed: only {other} has it"));
-                continue;
-            };
-            if *shape != theirs.shape {
-                let fault = format!("was reshaped: {shape} here, {} in {other}", theirs.shape);
-                record(&mut difference.reshaped, name, fault);
+        for name in &pairing.only_theirs {
+            record(&mut difference.removed, name, format!("was removed: only {other} has it"));
+        }
+        for pair in &pairing.pairs {
+            let (new, old) = (&ours.listed[pair.ours], &self.listed[pair.theirs]);
+            if new.shape != old.shape {
+                let fault = format!("was reshaped: {} here, {} in {other}", new.shape, old.shape);
+                record(&mut difference.reshaped, pair.name, fault);
             }
-            if *dtype != theirs.dtype {
-                let fault = format!("was retyped: {dtype} here, {} in {other}", theirs.dtype);
-                record(&mut difference.retyped, name, fault);
+            if new.dtype != old.dtype {
+                let fault = format!("was retyped: {} here, {} in {other}", new.dtype, old.dtype);
+                record(&mut difference.retyped, pair.name, fault);
             }
         }
+        // What a short report leaves out can be told only from names that are spelled alike.
+        if !self.is_complete() && pairing.is_respelled {
+            return difference;
+        }
         // Names are listed in order, so one that sorts before the last would have been listed.
-        let last = self.listed.keys().next_back();
-        let is_covered = |name: &&String| self.is_complete() || Some(*name) <= last;
-        for name in ours.listed.keys().filter(is_covered) {
-            if !self.listed.contains_key(name) {
+        let last = self.listed.keys().next_back().map(String::as_str);
+        for &name in &pairing.only_ours {
+            if self.is_complete() || Some(name) <= last {
                 record(&mut difference.added, name, format!("was added: {other} does not have it"));
             }
         }
         if !self.is_complete() {
-            self.compare_counts(container, other, check, findings);
+            self.compare_counts(ours, other, check, findings);
         }
         difference
     }
 
-    fn compare_counts(
-        &self,
-        container: &Container,
-        other: &str,
-        check: Check,
-        findings: &mut Findings,
-    ) {
-        let (ours, theirs) = (container.tensors.len(), self.total);
+    fn compare_counts(&self, own: &Self, other: &str, check: Check, findings: &mut Findings) {
+        let (ours, theirs) = (own.total, self.total);
         if ours != theirs {
             findings
                 .error(check, format!("there are {ours} tensors here, and {theirs} in {other}"));
         }
         let counts: BTreeMap<_, _> =
-            report::groups(container, self.group_depth).into_iter().collect();
+            report::groups(own.listed.keys(), self.group_depth).into_iter().collect();
         for (group, theirs) in &self.groups {
             let ours = counts.get(group).unwrap_or(&0);
             if ours != theirs {

@@ -12,9 +12,9 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Hash {
-    /// The SHA-1 by which Git knows a small file.
-    GitBlob(String),
+pub(crate) enum Hash {
+    /// That by which Git knows a small file or, from some mirrors, that of the bytes alone.
+    Sha1(String),
     /// That of a large file.
     Sha256(String),
 }
@@ -24,38 +24,45 @@ impl Hash {
     pub(super) fn of_etag(etag: &str) -> Option<Self> {
         let is_hexadecimal = etag.bytes().all(|letter| letter.is_ascii_hexdigit());
         match etag.len() {
-            40 if is_hexadecimal => Some(Self::GitBlob(etag.to_ascii_lowercase())),
+            40 if is_hexadecimal => Some(Self::Sha1(etag.to_ascii_lowercase())),
             64 if is_hexadecimal => Some(Self::Sha256(etag.to_ascii_lowercase())),
             _ => None,
         }
     }
 
     /// What an entry of a snapshot should hash to. `None` where the cache has no links.
-    pub(super) fn of_entry(entry: &Path) -> Option<Self> {
+    pub(crate) fn of_entry(entry: &Path) -> Option<Self> {
         // Not the last link: that may lead on to a store whose names are other hashes.
         Self::of_etag(fs::read_link(entry).ok()?.file_name()?.to_str()?)
     }
 
     pub(super) fn is_that_of(&self, path: &Path, progress: &dyn Progress) -> Result<bool> {
         let size = fs::metadata(path).map_err(|error| Error::reading(path, &error))?.len();
-        progress.begin("checking the cache", Some(size), Unit::Bytes);
-        let (expected, found) = match self {
-            Self::GitBlob(expected) => {
-                (expected, digest(Sha1::new_with_prefix(format!("blob {size}\0")), path, progress))
+        match self {
+            Self::Sha256(expected) => Ok(*expected == digest(Sha256::new(), path, size, progress)?),
+            Self::Sha1(expected) => {
+                let as_git_does = Sha1::new_with_prefix(format!("blob {size}\0"));
+                Ok(*expected == digest(as_git_does, path, size, progress)?
+                    || *expected == digest(Sha1::new(), path, size, progress)?)
             }
-            Self::Sha256(expected) => (expected, digest(Sha256::new(), path, progress)),
-        };
-        progress.end();
-        Ok(*expected == found?)
+        }
     }
 }
 
-fn digest(mut hasher: impl Digest, path: &Path, progress: &dyn Progress) -> Result<String> {
+fn digest(
+    mut hasher: impl Digest,
+    path: &Path,
+    size: u64,
+    progress: &dyn Progress,
+) -> Result<String> {
     let mut file = files::open(path)?;
     let mut buffer = vec![0; 1 << 18];
+    progress.begin("checking the cache", Some(size), Unit::Bytes);
     loop {
+        progress.check_stop()?;
         let length = file.read(&mut buffer).map_err(|error| Error::reading(path, &error))?;
         if length == 0 {
+            progress.end();
             return Ok(hex::encode(hasher.finalize()));
         }
         hasher.update(&buffer[..length]);

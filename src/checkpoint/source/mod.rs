@@ -4,19 +4,19 @@ mod cache;
 mod etag;
 #[cfg_attr(not(feature = "hub"), path = "no_hub.rs")]
 mod hub;
-mod ids;
+pub(super) mod ids;
+mod place;
 mod snapshot;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use super::check::{Config, vocabulary};
-use crate::{Error, Result, progress::Progress};
-use snapshot::Snapshot;
+use super::adapter::AdapterConfig;
+use crate::{Error, ErrorKind, Result, progress::Progress};
+pub(super) use etag::Hash;
+use place::Place;
 
 pub(super) const CONFIG: &str = "config.json";
+pub(super) const ADAPTER_CONFIG: &str = "adapter_config.json";
 
 /// The names of a model's weights, in the order in which transformers looks for them.
 const WEIGHTS: [&str; 4] = [
@@ -25,98 +25,188 @@ const WEIGHTS: [&str; 4] = [
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 ];
-
-const ADAPTER_CONFIG: &str = "adapter_config.json";
 const ADAPTER_WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
+
+const WEIGHTS_EXTENSIONS: [&str; 5] = ["safetensors", "bin", "pt", "pth", "ckpt"];
 
 /// How much of the cache is taken to be right without a look at its hash.
 #[derive(Clone, Copy, PartialEq)]
-enum Trust {
+pub(super) enum Trust {
+    /// The scan of the weights hashes them anyway.
     LargeFiles,
     Nothing,
 }
 
-const WEIGHTS_EXTENSIONS: [&str; 5] = ["safetensors", "bin", "pt", "pth", "ckpt"];
-
 /// Where a model is on this machine.
-pub(super) struct Location {
+pub(crate) struct Location {
+    /// With config.json and the full weights. For an adapter alone it is that of its base.
     pub(super) folder: PathBuf,
     /// The weights file or index, if the user named it.
-    named: Option<PathBuf>,
-    /// The commit that a Hugging Face id resolved to.
+    pub(super) named: Option<PathBuf>,
+    /// The Hugging Face id of `folder`.
+    pub(super) id: Option<String>,
+    /// The commit that the user's id resolved to.
     pub(super) revision: Option<String>,
+    pub(super) adapter: Option<AdapterLocation>,
+    /// What the user should know about this choice of files.
+    pub(super) doubts: Vec<String>,
+}
+
+pub(super) struct AdapterLocation {
+    pub(super) source: String,
+    pub(super) folder: PathBuf,
+    pub(super) weights: PathBuf,
+    pub(super) revision: Option<String>,
+    /// `None` if the full weights lie beside the adapter.
+    pub(super) base: Option<String>,
+    pub(super) base_revision: Option<String>,
 }
 
 impl Location {
-    /// A path that exists wins over a Hugging Face id of the same spelling.
+    /// Downloads what the cache lacks.
     pub(super) fn find(
         source: &str,
         revision: Option<&str>,
+        trust: Trust,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let path = Path::new(source);
-        let Err(error) = fs::symlink_metadata(path) else {
-            return match revision {
-                None => Ok(Self::local(path)),
-                Some(_) => Err(Error::usage(format!(
-                    "{source} is a path on this machine, and only a Hugging Face id has a \
-                     revision. Leave --revision out, and pin the weights with --sha256"
-                ))),
-            };
-        };
-        if let Some(id) = ids::hub_id(source) {
-            let revision = revision.unwrap_or("main");
-            let snapshot = Snapshot::open(&id, revision, Trust::LargeFiles, progress)?;
-            snapshot.fetch(CONFIG)?;
-            // Gigabytes are not worth fetching for a model that will be refused.
-            let family = Config::read(&snapshot.folder().join(CONFIG))?.architecture.family;
-            snapshot.fetch_optional(vocabulary::file_name(family))?;
-            snapshot.fetch_weights(&WEIGHTS)?;
-            let folder = snapshot.folder();
-            return Ok(Self { folder, named: None, revision: Some(snapshot.commit) });
+        let place = Place::find(source, revision, trust, progress)?;
+        if !place.has(ADAPTER_CONFIG)? {
+            let stray = first_present(&place.folder, &ADAPTER_WEIGHTS);
+            let stray = stray.filter(|stray| Some(stray) != place.named.as_ref());
+            let mut location = place.model()?;
+            location.doubts.extend(stray.map(|stray| {
+                format!("{} has no {ADAPTER_CONFIG} beside it, and is not applied", stray.display())
+            }));
+            return Ok(location);
         }
-        Err(Error::data(format!(
-            "cannot read {source}: {error}. A model is a folder, a weights file with {CONFIG} \
-             beside it, or a Hugging Face id such as facebook/esm2_t6_8M_UR50D"
-        )))
+        // It may be the merged model.
+        if place.named.is_some() && place.named != first_present(&place.folder, &WEIGHTS) {
+            let mut location = place.model()?;
+            location.doubts.push(format!(
+                "the adapter in {} is not applied to {source}. To apply it, name the folder",
+                place.folder.display()
+            ));
+            return Ok(location);
+        }
+
+        let config = AdapterConfig::read(&place.folder.join(ADAPTER_CONFIG))?;
+        let weights = place.adapter_weights()?;
+        let (mut location, base) = match Self::base_of(&place, &config, trust, progress)? {
+            Base::Beside(location) => (location, None),
+            Base::Named(location) => (location, config.base),
+        };
+        location.adapter = Some(AdapterLocation {
+            source: place.id().unwrap_or(source).into(),
+            folder: place.folder.clone(),
+            weights,
+            revision: place.commit(),
+            base_revision: location.revision.take().filter(|_| base.is_some()),
+            base,
+        });
+        location.revision = place.commit();
+        Ok(location)
     }
 
-    pub(super) fn local(path: &Path) -> Self {
-        if path.is_dir() {
-            return Self { folder: path.into(), named: None, revision: None };
+    /// As in transformers, a folder's own weights are the base, and an id's are not: they may
+    /// already have the adapter merged into them.
+    fn base_of(
+        place: &Place,
+        config: &AdapterConfig,
+        trust: Trust,
+        progress: &dyn Progress,
+    ) -> Result<Base> {
+        let is_itself = |base: &&str| ids::hub_id(base).is_some_and(|id| Some(&*id) == place.id());
+        let base = config.base.as_deref().filter(|base| !is_itself(base));
+        if (place.id().is_none() || base.is_none()) && place.has_model()? {
+            return place.model().map(Base::Beside);
         }
-        let named = (!path.ends_with(CONFIG)).then(|| path.into());
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        Self { folder: folder.unwrap_or(".".as_ref()).into(), named, revision: None }
+        let config_path = place.folder.join(ADAPTER_CONFIG);
+        let Some(base) = base else {
+            return Err(Error::data(format!(
+                "{} names no base model. Set its base_model_name_or_path, or put the base's \
+                 {CONFIG} and weights beside it",
+                config_path.display()
+            )));
+        };
+        let revision = config.base_revision.as_deref().filter(|_| !Path::new(base).exists());
+        match Place::find(base, revision, trust, progress) {
+            Ok(base_place) if base_place.has(ADAPTER_CONFIG)? => Err(Error::data(format!(
+                "{base}, the base model that {} names, has an adapter of its own, and only one is \
+                 applied. Merge that one, with peft's `merge_and_unload`",
+                config_path.display()
+            ))),
+            Ok(base_place) => base_place.model().map(Base::Named),
+            Err(error) if error.kind() == ErrorKind::Environment => Err(error),
+            Err(_) if place.has_model().or_else(unless_environment)? => {
+                let mut location = place.model()?;
+                location.doubts.push(format!(
+                    "the adapter's base model {base} cannot be found, so it is applied to the \
+                     weights beside it. That is wrong if it was already merged into them"
+                ));
+                Ok(Base::Beside(location))
+            }
+            Err(error) => Err(Error::data(format!(
+                "the adapter's base model {base} cannot be found. Correct base_model_name_or_path \
+                 in {}, or put the base's {CONFIG} and weights beside it. The cause: {error}",
+                config_path.display()
+            ))),
+        }
+    }
+
+    /// Whether any of the files are Hugging Face's, and can be fetched again.
+    pub(super) fn is_cached(&self) -> bool {
+        self.id.is_some() || self.revision.is_some()
     }
 
     /// The weights file, or the index of the shards.
     pub(super) fn weights(&self) -> Result<PathBuf> {
-        if let Some(named) = &self.named {
-            return Ok(named.clone());
-        }
-        // A broken link counts, so that it is reported as what it is.
-        let mut usual = WEIGHTS.iter().map(|name| self.folder.join(name));
-        usual.find(|path| fs::symlink_metadata(path).is_ok()).ok_or_else(|| self.no_weights())
+        let usual = || first_present(&self.folder, &WEIGHTS);
+        self.named.clone().or_else(usual).ok_or_else(|| no_weights(&self.folder))
     }
 
-    pub(super) fn has_adapter(&self) -> bool {
-        self.folder.join(ADAPTER_CONFIG).exists()
+    /// The file to remove so that the next run looks up the newest commit.
+    pub(super) fn cached_reference(&self) -> Option<PathBuf> {
+        let repository = cache::Repository::new(self.id.as_ref()?);
+        let is_main = self.folder.ends_with(repository.commit("main")?);
+        is_main.then(|| repository.reference("main"))
     }
+}
 
-    fn no_weights(&self) -> Error {
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let other = entries.map(|entry| entry.path()).filter(|path| has_weights_extension(path));
-        let remedy = match other.min() {
-            _ if self.has_adapter() => "It holds a PEFT adapter: merge that into its base model, \
-                with `merge_and_unload`, and save the result"
-                .into(),
-            Some(path) => format!("To use another file, name it, as in {}", path.display()),
-            None => "Name the folder that `save_pretrained` wrote".into(),
-        };
-        let (folder, names) = (self.folder.display(), WEIGHTS.join(", "));
-        Error::data(format!("{folder} has no weights: none of {names}. {remedy}"))
-    }
+/// Takes a file that cannot be had, as when offline, for one that is not there.
+fn unless_environment(error: Error) -> Result<bool> {
+    if error.kind() == ErrorKind::Environment { Err(error) } else { Ok(false) }
+}
+
+enum Base {
+    Beside(Location),
+    Named(Location),
+}
+
+/// The weights in a folder: a model's, or else an adapter's.
+pub(super) fn weights_in(folder: &Path) -> Result<PathBuf> {
+    let weights = first_present(folder, &WEIGHTS).or(first_present(folder, &ADAPTER_WEIGHTS));
+    weights.ok_or_else(|| no_weights(folder))
+}
+
+/// A broken link counts, so that it is reported as what it is.
+fn first_present(folder: &Path, names: &[&str]) -> Option<PathBuf> {
+    names.iter().map(|name| folder.join(name)).find(|path| path.symlink_metadata().is_ok())
+}
+
+/// The first file in a folder that looks like weights, whatever its name.
+pub(super) fn any_weights_in(folder: &Path) -> Option<PathBuf> {
+    let paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
+    paths.filter(|path| has_weights_extension(path)).min()
+}
+
+fn no_weights(folder: &Path) -> Error {
+    let remedy = match any_weights_in(folder) {
+        Some(path) => format!("To use another file, name it, as in {}", path.display()),
+        None => "Name the folder that `save_pretrained` wrote".into(),
+    };
+    let (folder, names) = (folder.display(), WEIGHTS.join(", "));
+    Error::data(format!("{folder} has no weights: none of {names}. {remedy}"))
 }
 
 fn has_weights_extension(path: &Path) -> bool {

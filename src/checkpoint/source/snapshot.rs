@@ -16,8 +16,8 @@ use crate::{
     progress::{Progress, Silent},
 };
 
-/// A larger file is hashed only under [`Trust::Nothing`]. The scan of the weights hashes it anyway.
-const LARGEST_ALWAYS_HASHED: u64 = 1 << 20;
+/// A larger file is hashed only under [`Trust::Nothing`]. The scan computes its SHA-256 anyway.
+const LARGEST_ALWAYS_HASHED: u64 = 16 << 20;
 
 pub(super) struct Snapshot<'a> {
     pub(super) repository: Repository,
@@ -92,16 +92,26 @@ impl<'a> Snapshot<'a> {
         match self.probe(name) {
             Some(true) => self.fetch(name),
             Some(false) => Ok(false),
-            None => {
-                if name == ADAPTER_CONFIG {
-                    self.progress.note(&format!(
-                        "{id} is used as it is in the cache. If it has a LoRA adapter on Hugging \
-                         Face, run `infer validate` on it once with a network"
-                    ));
+            None if name == ADAPTER_CONFIG => {
+                let doubt = format!(
+                    "{id} is used as it is in the cache. If it has a LoRA adapter on Hugging Face, \
+                     run `infer validate` on it once with a network"
+                );
+                match obstacle() {
+                    Some(_) => self.progress.note(&doubt),
+                    None => self.progress.warn(&doubt),
                 }
                 Ok(false)
             }
+            None => Ok(false),
         }
+    }
+
+    /// The same where the answer is needed, and only a record that the file is absent saves asking.
+    pub(super) fn fetch_unless_absent(&self, name: &str) -> Result<bool> {
+        let is_absent = !self.folder().join(name).exists()
+            && self.repository.is_known_to_lack(&self.commit, name);
+        Ok(!is_absent && self.fetch(name)?)
     }
 
     /// Puts the first of `forms` that the model has in the folder, with its shards. A form that is

@@ -13,7 +13,8 @@ use std::{
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 
-use crate::{Error, Result};
+use super::with_remedy;
+use crate::{Error, Result, progress::Progress};
 
 /// How often the holder changes its claim, and the others look at it.
 const BEAT: Duration = Duration::from_millis(250);
@@ -28,9 +29,13 @@ pub(super) struct Claim {
 
 impl Claim {
     /// Takes the claim named `stem`, or waits until its holder is done and returns `None`.
-    pub(super) fn take(stem: &Path, on_wait: impl Fn()) -> Result<Option<Self>> {
+    pub(super) fn take(
+        stem: &Path,
+        subject: &str,
+        progress: &dyn Progress,
+    ) -> Result<Option<Self>> {
         let folder = stem.parent().unwrap_or(stem);
-        fs::create_dir_all(folder).map_err(|error| Error::writing(folder, &error))?;
+        fs::create_dir_all(folder).map_err(|error| with_remedy(Error::writing(folder, &error)))?;
         let mut has_waited = false;
         let mut number = 0;
         loop {
@@ -38,7 +43,7 @@ impl Claim {
             match File::create_new(&path) {
                 Ok(_) => return Ok(Some(Self::hold(stem, number))),
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                Err(error) => return Err(Error::writing(&path, &error)),
+                Err(error) => return Err(with_remedy(Error::writing(&path, &error))),
             }
             let (mut last_seen, mut looks) = (None, 0);
             while looks < LOOKS_UNTIL_ABANDONED && !numbered(stem, number + 1).exists() {
@@ -50,8 +55,9 @@ impl Claim {
                 looks = if seen == last_seen { looks + 1 } else { 0 };
                 last_seen = seen;
                 if !std::mem::replace(&mut has_waited, true) {
-                    on_wait();
+                    progress.note(&format!("waiting for another process to download {subject}"));
                 }
+                progress.check_stop()?;
                 thread::sleep(BEAT);
             }
             number += 1;

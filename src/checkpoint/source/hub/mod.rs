@@ -67,9 +67,8 @@ impl<'a> Hub<'a> {
         let slot = store::Slot::new(repository, commit, name, &remote);
         let subject = format!("{name} of {}", repository.id);
         while !slot.is_filled(self.progress) {
-            let waiting = format!("waiting for another process to download {subject}");
-            let claim = Claim::take(&slot.claim_path(), || self.progress.note(&waiting));
-            let Some(_claim) = claim.map_err(with_remedy)? else {
+            self.progress.check_stop()?;
+            let Some(_claim) = Claim::take(&slot.claim_path(), &subject, self.progress)? else {
                 continue;
             };
             if slot.is_filled(self.progress) {

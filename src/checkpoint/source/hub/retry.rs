@@ -101,7 +101,11 @@ impl<'a> Retries<'a> {
             )));
         }
         self.progress.note(&format!("{subject}: {cause}; trying again"));
-        thread::sleep(pause);
+        while !pause.is_zero() {
+            self.progress.check_stop()?;
+            thread::sleep(pause.min(FIRST_PAUSE));
+            pause = pause.saturating_sub(FIRST_PAUSE);
+        }
         Ok(())
     }
 }

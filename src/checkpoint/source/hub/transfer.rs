@@ -90,14 +90,13 @@ impl Transfer<'_> {
         }
         file.sync_all().map_err(disk)?;
         // Read back, so that what is checked is what the disk holds.
-        let final_error = |error| Setback::Final(with_remedy(error));
-        if !self.slot.is_right(path, self.progress).map_err(final_error)? {
+        if !self.slot.is_right(path, self.progress).map_err(Setback::Final)? {
             if path.exists() {
                 file.set_len(0).map_err(disk)?;
             }
             return Err(Setback::WrongCopy);
         }
-        self.slot.fill(path).map_err(final_error)?;
+        self.slot.fill(path).map_err(|error| Setback::Final(with_remedy(error)))?;
         Ok(Outcome::Stored)
     }
 
@@ -114,6 +113,7 @@ impl Transfer<'_> {
         let mut buffer = vec![0; 1 << 18];
         let (mut end, mut last_look) = (start, Instant::now());
         while size.is_none_or(|size| end <= size) {
+            self.progress.check_stop().map_err(Setback::Final)?;
             let count = body.read(&mut buffer).map_err(|error| self.client.interruption(error))?;
             if count == 0 {
                 break;

@@ -3,14 +3,14 @@
 use bytemuck::{Pod, cast_slice_mut};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
-use super::container::{Container, Dtype, Stored};
+use super::{Container, Dtype, Stored};
 use crate::{Result, backend::LinearSource};
 
-pub(super) struct StoredLinear<'a> {
-    pub(super) container: &'a Container,
+pub(crate) struct StoredLinear<'a> {
+    pub(crate) container: &'a Container,
     /// A matrix of floats, stored row by row.
-    pub(super) weight: &'a Stored,
-    pub(super) bias: Option<&'a Stored>,
+    pub(crate) weight: &'a Stored,
+    pub(crate) bias: Option<&'a Stored>,
 }
 
 impl StoredLinear<'_> {
