@@ -93,7 +93,7 @@ def test_an_adapter_alone_matches_peft(infer, tmp_path, case):
         (
             ESMC,
             "AutoModelForTokenClassification",
-            {"target_modules": "all-linear", "task_type": "TOKEN_CLS"},
+            {"target_modules": ".*_proj", "task_type": "TOKEN_CLS"},
         ),
     ],
 )
