@@ -196,7 +196,7 @@ fn the_adapter_is_part_of_the_job_and_of_its_provenance() {
     let model = tuned("esm2", json!({}));
     let hash = model.verdict(0)["sha256"].clone();
     model.job().assert().success();
-    let metadata = "out.zspy/Experiments/mean_layer03/original_metadata/.zattrs";
+    let metadata = "out.zspy/.zmetadata";
     assert!(String::from_utf8(model.read(metadata)).unwrap().contains(hash.as_str().unwrap()));
     model.job().assert().success();
     let model = model.with_keys(ADAPTER_CONFIG, json!({"lora_alpha": 1}));
