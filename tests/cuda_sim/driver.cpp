@@ -33,6 +33,7 @@ struct ErrorText {
 const std::map<CUresult, ErrorText> ERROR_TEXTS = {
     ERROR_TEXT(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
     ERROR_TEXT(CUDA_ERROR_INVALID_PTX, "a PTX JIT compilation failed"),
+    ERROR_TEXT(CUDA_ERROR_OPERATING_SYSTEM, "OS call failed"),
     ERROR_TEXT(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access was encountered"),
     ERROR_TEXT(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address"),
     ERROR_TEXT(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure"),
@@ -238,6 +239,9 @@ EXPORT CUresult cuMemHostAlloc(void** start, size_t bytes, unsigned flags) {
     if (device().failure != CUDA_SUCCESS) {
         return device().failure;
     }
+    if (bytes > static_cast<size_t>(setting("CUDA_SIM_PINNED", INT64_MAX))) {
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    }
     *start = allocate(device().pinned, bytes);
     return CUDA_SUCCESS;
 }
@@ -261,7 +265,11 @@ EXPORT CUresult cuMemcpyDtoHAsync_v2(void* target, CUdeviceptr source, size_t by
     const Call call(__func__);
     const Call kind(is_pinned(target, bytes) ? "(pinned download)" : "(pageable download)");
     std::memset(target, 0xff, bytes);
-    return queue_copy(target, pointer(source, bytes), bytes, handle);
+    const CUresult result = queue_copy(target, pointer(source, bytes), bytes, handle);
+    Device* gpu = &device();
+    ++gpu->downloads;
+    stream(handle).add([gpu] { --gpu->downloads; });
+    return result;
 }
 
 EXPORT CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr target, CUdeviceptr source, size_t bytes,

@@ -35,12 +35,22 @@ int Device::capability() const {
     return setting("CUDA_SIM_CAPABILITY", 86, index);
 }
 
+void Stream::add_kernel(const std::string& name, std::function<void()> work) {
+    if (captured) {
+        captured->push_back(name);
+    } else {
+        add(std::move(work));
+    }
+}
+
 void Stream::add(std::function<void()> work) {
+    require(!captured, "only kernels can be captured");
     queue.push_back(std::move(work));
     ++queued;
 }
 
 void Stream::run_until(size_t count) {
+    require(!captured, "a stream is waited for while it is being captured");
     for (; done < count; ++done) {
         const std::function<void()> work = std::move(queue.front());
         queue.pop_front();

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "api.h"
@@ -27,6 +28,8 @@ struct Device {
     int retained = 0;
     size_t used_bytes = 0;
     int launches = 0;
+    // Those that are queued, and that nothing has waited for.
+    int downloads = 0;
     // Once a kernel has failed, so does everything after it.
     CUresult failure = CUDA_SUCCESS;
     // By start.
@@ -44,7 +47,10 @@ struct Stream {
     std::deque<std::function<void()>> queue;
     size_t queued = 0;
     size_t done = 0;
+    // While the stream is being captured, its kernels are only named here.
+    std::optional<std::vector<std::string>> captured = {};
 
+    void add_kernel(const std::string& name, std::function<void()> work);
     void add(std::function<void()> work);
     void run_until(size_t count);
 };

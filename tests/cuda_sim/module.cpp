@@ -186,7 +186,7 @@ EXPORT CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid
     bind_arguments(*function.program, arguments, launch);
     // As on a GPU, the launch succeeds, and the failure comes with the next wait.
     const bool fails = ++gpu.launches == setting("CUDA_SIM_FAILING_LAUNCH", 0, gpu.index);
-    stream(queue).add([function, launch, fails] {
+    stream(queue).add_kernel(function.name, [function, launch, fails] {
         activity = function.name;
         function.device->failure =
             fails ? CUDA_ERROR_LAUNCH_FAILED : execute(*function.program, launch);

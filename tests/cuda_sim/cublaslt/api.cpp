@@ -257,9 +257,15 @@ EXPORT cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(
         {CUBLASLT_ALGO_CONFIG_TILE_ID, 15 + candidate},
         {CUBLASLT_ALGO_CONFIG_STAGES_ID, 9 + candidate % 2},
         {CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION, 0},
+        {CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING, candidate % 2},
+        {CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID, 4},
+        {CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, 2},
     };
     require(attributes.count(attribute) == 1, "the attribute is not simulated");
-    require(bytes == sizeof(uint32_t), "the attribute has another size");
+    const bool is_short = attribute == CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID ||
+                          attribute == CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID;
+    require(bytes == (is_short ? sizeof(uint16_t) : sizeof(uint32_t)),
+            "the attribute has another size");
     std::memcpy(value, &attributes.at(attribute), bytes);
     if (written != nullptr) {
         *written = bytes;
@@ -302,10 +308,14 @@ EXPORT cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc
     if (is_planted("error", situation)) {
         return CUBLAS_STATUS_EXECUTION_FAILED;
     }
+    if (is_planted("one-row", situation)) {
+        product.spoiled_token = product.tokens * 3 / 4;
+    }
     if (is_planted("wrong", situation)) {
         product.alpha *= 1.03f;
     }
-    stream(queue).add([product] { multiply(product); });
+    const std::string kernel = "simulated_matmul_" + std::to_string(*situation.candidate);
+    stream(queue).add_kernel(kernel, [product] { multiply(product); });
     const bool healthy = device().failure == CUDA_SUCCESS;
     return healthy ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

@@ -8,7 +8,7 @@
 namespace sim {
 namespace {
 
-const char* const EFFECTS[] = {"wrong",   "error",     "unsupported",
+const char* const EFFECTS[] = {"wrong",   "one-row",   "error",      "unsupported",
                                "no-plan", "arch-plan", "arch-create"};
 
 bool holds(const std::string& condition, const Situation& situation) {
@@ -24,6 +24,7 @@ bool holds(const std::string& condition, const Situation& situation) {
         {"above", product && product->tokens > static_cast<size_t>(number)},
         {"candidates", situation.candidate && *situation.candidate < static_cast<size_t>(number)},
         {"other-parity", situation.other_parity},
+        {"busy", device().downloads > 0},
         {"release", RELEASE == number},
         {"gpu", device().index == number},
     };

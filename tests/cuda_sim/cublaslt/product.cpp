@@ -86,6 +86,9 @@ void finish(const Product& product, size_t token, const float* sums, const std::
     for (size_t output = 0; output < outputs; ++output) {
         row[output] = alpha * sums[output] + beta * row[output] + bias[output];
     }
+    for (size_t output = 0; token == product.spoiled_token && output < outputs; ++output) {
+        row[output] *= 2;
+    }
     store(product.output, product.result_type, token * outputs, outputs, row.data());
 }
 

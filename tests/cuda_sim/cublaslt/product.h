@@ -19,6 +19,8 @@ struct Product {
     const void* weight;
     const void* bias;  // may be null
     void* output;
+    // A token whose result comes out doubled, as a planted fault.
+    size_t spoiled_token = SIZE_MAX;
 };
 
 // Each sum runs in one order, whatever the number of tokens.
