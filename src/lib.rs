@@ -15,6 +15,7 @@ mod export;
 mod fasta;
 mod job;
 mod model;
+mod output;
 mod progress;
 mod tsv;
 

@@ -15,6 +15,13 @@ pub(crate) fn line(fields: &[&str]) -> Vec<u8> {
     line
 }
 
+/// The text of a field as [`line`] wrote it.
+pub(crate) fn text(field: &str) -> String {
+    let quoted = field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    let text = quoted.map_or(field.into(), |inner| inner.replace("\"\"", "\""));
+    text.strip_prefix('\'').unwrap_or(&text).into()
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

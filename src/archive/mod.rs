@@ -3,22 +3,38 @@
 //! zarrs encodes and decodes chunks. The files are placed here, because zarrs writes in place and
 //! reads a missing chunk as the fill value. docs/archive.md has the layout, and docs/cluster.md
 //! the protocol by which any number of processes, each of which may die, share one archive.
+//!
+//! [`Found`] says what lies at a path, and [`check`] whether its files are sound. Ingest fills a
+//! [`Staging`] folder, which becomes the [`Partial`] that processes add to, mend and finish.
+//! [`Archive`] reads the result. `write` builds on `read`, and both on `format`.
 
 mod format;
 mod read;
 mod write;
 
-pub(crate) use format::checksum::Checksums;
-pub(crate) use format::header::{Counts, Header, LAYOUT_VERSION, Provenance};
-pub(crate) use format::identity::Identity;
-pub(crate) use format::layout::{Column, Compression, RESIDUE_CHUNK_ROWS, Shape, Signal, Storage};
-pub(crate) use format::vectors::ChunkBuffer;
+pub(crate) use format::{
+    checksum::{Checksum, Checksums},
+    header::{Adapter, Counts, Header, LAYOUT_VERSION, Provenance},
+    identity::Identity,
+    layout::{Column, Compression, MOST_BLOCK_ROWS, RESIDUE_CHUNK_ROWS, Shape, Signal, Storage},
+    names::{is_partial, output_path, partial_path, resolve},
+    vectors::ChunkBuffer,
+};
 pub use read::reader::Archive;
-pub(crate) use read::reader::Cursor;
-pub(crate) use read::store::{Store, partial_path};
-pub(crate) use read::verify::{Damage, repair, verify};
-pub(crate) use write::disk::{Disk, LocalDisk};
-pub(crate) use write::finish::{Outcome, discard, tidy};
-pub(crate) use write::partial::Partial;
-pub(crate) use write::sequences::{Row, SequenceWriter};
-pub(crate) use write::staging::Staging;
+pub(crate) use read::{
+    check::{Depth, Findings, check, check_share},
+    damage::Damage,
+    found::Found,
+    ledger::Ledger,
+    reader::Cursor,
+    store::Store,
+};
+pub(crate) use write::{
+    clear::{allow_replacing, asides, bring_back, discard, set_aside, tidy},
+    disk::{Disk, LocalDisk},
+    finish::Outcome,
+    mend::repair,
+    partial::Partial,
+    sequences::{Row, SequenceWriter},
+    staging::Staging,
+};

@@ -34,8 +34,8 @@ use check::{
 };
 use container::{Container, StoredLinear};
 pub(crate) use options::Options;
-pub(crate) use report::Extent;
 use report::Report;
+pub(crate) use report::{Extent, TITLE as REPORT_TITLE};
 use source::Trust;
 pub use validate::{ValidateOptions, Validation, validate};
 

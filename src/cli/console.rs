@@ -16,6 +16,8 @@ use crate::{
 };
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
+/// Messages list only the first of their faults. This is for any that quotes a huge one.
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 /// A bar on a terminal, and a plain line now and then in a log.
 pub(super) struct Console {
@@ -134,9 +136,24 @@ pub(super) fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect::<String>().into()
 }
 
+/// Escapes the control characters that JSON lets pass, and leaves its meaning as it is.
+pub(super) fn printable_json(json: String) -> String {
+    let is_unsafe = |letter: char| matches!(letter, '\u{7f}'..='\u{9f}');
+    if !json.contains(is_unsafe) {
+        return json;
+    }
+    let escape = |letter: char| match is_unsafe(letter) {
+        true => format!("\\u{:04x}", u32::from(letter)),
+        false => letter.to_string(),
+    };
+    json.chars().map(escape).collect()
+}
+
 /// A log that cannot be written is no reason to stop a job.
 pub(super) fn line(message: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(message));
+    let shown = &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)];
+    let rest = if shown.len() < message.len() { "... (the rest is left out)" } else { "" };
+    let _ = writeln!(io::stderr(), "{}{rest}", printable(shown));
 }
 
 pub(super) fn error(error: &Error) {

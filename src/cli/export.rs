@@ -9,7 +9,7 @@ use crate::{
     Result,
     archive::Archive,
     config::values,
-    export::{self, Sample},
+    export::{self, IdList, Sample},
 };
 
 /// More points than a browser draws in a few seconds.
@@ -24,7 +24,7 @@ pub(super) struct Export {
     /// Which vectors, such as mean_layer06, or layer06 for residues [default: the only pooled signal]
     #[arg(long, value_name = "NAME")]
     signal: Option<String>,
-    /// Only these proteins: a file with one id a line (- is standard input), or ids with commas
+    /// Only these proteins: a file with one id a line (- is standard input), or ids with commas or blanks
     #[arg(long, value_name = "FILE|LIST")]
     ids: Option<PathBuf>,
     /// Print only warnings and errors
@@ -35,9 +35,9 @@ pub(super) struct Export {
 impl Export {
     pub(super) fn run(&self) -> Result<()> {
         let archive = Archive::open(&self.archive)?;
-        let ids = self.ids.as_deref().map(export::listed_ids).transpose()?;
+        let ids = self.ids.as_deref().map(IdList::read).transpose()?;
         let console = Console::new(self.quiet);
-        export::export(&archive, self.signal.as_deref(), ids.as_deref(), &self.file, &console)
+        export::export(&archive, self.signal.as_deref(), ids.as_ref(), &self.file, &console)
     }
 }
 

@@ -4,6 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
 
+use super::console;
 use crate::{
     Result,
     config::{Draft, Key, Settings, Shard, values},
@@ -143,6 +144,19 @@ impl JobFlags {
         ];
         for (key, given) in flags.into_iter().filter(|(_, given)| !given.is_empty()) {
             draft.set_flag(key, given)?;
+        }
+        let pins = [
+            ("--sha256", &self.sha256),
+            ("--revision", &self.revision),
+            ("--schematic", &self.schematic),
+        ];
+        for (flag, value) in pins {
+            // As often an unset variable of the shell as a wish.
+            if value.as_ref().is_some_and(|value| value.to_string_lossy().trim().is_empty()) {
+                console::line(&format!(
+                    "warning: {flag} is empty, so the model is not pinned by it"
+                ));
+            }
         }
         draft.run().shard = self.shard;
         draft.run().overwrite = self.overwrite;

@@ -1,15 +1,14 @@
 //! `infer init`: a commented TOML file to start from.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-    path::PathBuf,
-};
+use std::path::PathBuf;
 
 use clap::Args;
 
 use super::console;
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    output::{self, Kind},
+};
 
 /// The example that the repository ships, so that there is one commented file to keep right.
 const EXAMPLE: &str = include_str!("../../configs/esm.toml");
@@ -32,14 +31,17 @@ impl Init {
             return console::print(text);
         }
         let name = self.file.display();
-        let file =
-            if self.overwrite { File::create(&self.file) } else { File::create_new(&self.file) };
-        file.and_then(|mut file| writeln!(file, "{text}")).map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists => {
-                Error::usage(format!("{name} exists: name another file, or pass --overwrite"))
-            }
-            _ => Error::writing(&self.file, &error),
-        })?;
+        if !self.overwrite && self.file.symlink_metadata().is_ok() {
+            return Err(Error::usage(format!(
+                "{name} exists: name another file, or pass --overwrite"
+            )));
+        }
+        let starts = |start: &[u8]| {
+            self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+                || str::from_utf8(start).is_ok_and(|text| toml::de::DeTable::parse(text).is_ok())
+        };
+        let kind = Kind { name: "a TOML file", starts: &starts };
+        output::write(&self.file, kind, format!("{text}\n").as_bytes())?;
         console::line(&format!(
             "Wrote {name}. Put your FASTA file's name in it, then run: infer --config {name}"
         ));

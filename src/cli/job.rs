@@ -76,7 +76,7 @@ pub(super) struct Finish {
 
 impl Finish {
     pub(super) fn run(&self) -> Result<()> {
-        let summary = job::finish(&self.archive, &LocalDisk)?;
+        let summary = job::finish(&self.archive, &LocalDisk, &Console::new(false))?;
         if self.json {
             console::print(serde_json::json!(summary))?;
         }

@@ -59,6 +59,7 @@ enum Command {
 /// The whole of the `infer` program. It is no part of the library's interface.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    signals::survive_size_limit();
     let outcome: Result<()> = match arguments.command {
         None => job::run(&arguments.job),
         Some(Command::Prepare(flags)) => job::prepare(&flags),

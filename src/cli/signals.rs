@@ -1,13 +1,17 @@
 //! Stopping on a signal. An archive survives any death, so nothing here needs to succeed.
 
 use std::{
-    sync::atomic::{AtomicBool, AtomicI32, Ordering},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
     thread,
     time::Duration,
 };
 
 use signal_hook::{
     consts::{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ},
+    flag,
     iterator::Signals,
     low_level,
 };
@@ -17,19 +21,29 @@ use super::console;
 /// How long a job has to write the blocks that it has computed. A batch may take longer.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub(super) static STOP: AtomicBool = AtomicBool::new(false);
-static SIGNAL: AtomicI32 = AtomicI32::new(0);
+const STOPPING: [i32; 3] = [SIGINT, SIGTERM, SIGUSR1];
+
+pub(super) static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static SIGNAL: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+/// Makes a limit on a file's size a failed write, with its own message.
+pub(super) fn survive_size_limit() {
+    let _ = flag::register(SIGXFSZ, Arc::default());
+}
 
 /// From now on a signal sets [`STOP`], and ends the process shortly after.
 pub(super) fn watch() {
-    // Caught, a file-size limit becomes a failed write with its own message.
-    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGUSR1, SIGXFSZ]) else {
+    let Ok(mut signals) = Signals::new(STOPPING) else {
         return;
     };
+    // In the handler itself. A thread could be later than the end of a pipe whose writer the same
+    // signal has killed.
+    for signal in STOPPING {
+        let _ = flag::register_usize(signal, Arc::clone(&SIGNAL), signal as usize);
+        let _ = flag::register(signal, Arc::clone(&STOP));
+    }
     thread::spawn(move || {
-        if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
-            SIGNAL.store(signal, Ordering::SeqCst);
-            STOP.store(true, Ordering::SeqCst);
+        if signals.forever().next().is_some() {
             thread::sleep(GRACE);
             exit_if_signalled();
         }
@@ -37,7 +51,7 @@ pub(super) fn watch() {
 }
 
 pub(super) fn exit_if_signalled() {
-    let signal = SIGNAL.load(Ordering::SeqCst);
+    let signal = SIGNAL.load(Ordering::SeqCst) as i32;
     if signal != 0 {
         let name = low_level::signal_name(signal).unwrap_or("a signal");
         console::line(&format!(

@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::console::Console;
+use super::console::{self, Console};
 use crate::{
     Error, Result, collate,
     config::{DEFAULT_MAX_RESIDUES, values},
@@ -21,6 +21,10 @@ use crate::{
 /// Whole batches are gathered up to about this size, to give every thread some rows.
 const GROUP_BYTES: usize = 1 << 20;
 const MAX_BATCH_SIZE: usize = 1 << 20;
+/// The most ids and tokens, a byte each, in a batch that is padded to its longest row.
+const MAX_BATCH_BYTES: usize = 256 << 20;
+/// How many skipped records are named.
+const LISTED_SKIPPED: u64 = 100;
 
 #[derive(Args)]
 pub(super) struct Tokenize {
@@ -73,7 +77,7 @@ impl Tokenize {
         let console = Console::new(true);
         let Self { gaps, on_invalid, allow_nucleotides, .. } = *self;
         let options = fasta::Options { gaps, on_invalid, allow_nucleotides };
-        let (mut group, mut group_bytes) = (Vec::new(), 0);
+        let (mut group, mut id_bytes, mut longest, mut skipped) = (Vec::new(), 0, 0, 0);
         let mut reader_left = false;
         let mut write = |group: &[Cut]| {
             let text = self.lines(group)?.concat();
@@ -87,19 +91,37 @@ impl Tokenize {
                 Entry::Record { id, sequence, .. } => {
                     let kept = &sequence.as_bytes()[..sequence.len().min(self.max_residues)];
                     group.push((id.to_string(), kept.to_vec()));
-                    group_bytes += id.len() + self.max_residues;
+                    id_bytes += id.len();
+                    longest = kept.len().max(longest);
                 }
                 Entry::Skipped { place, id, cause } => {
-                    let name = fasta::input_name(&self.inputs[place.file]);
-                    console.warn(&format!("{name}, line {}: skipped {id}: {cause}", place.line));
+                    skipped += 1;
+                    if skipped <= LISTED_SKIPPED {
+                        let (name, line) =
+                            (fasta::input_name(&self.inputs[place.file]), place.line);
+                        console.warn(&format!("{name}, line {line}: skipped {id:.80}: {cause}"));
+                    }
                 }
             }
-            if group_bytes >= GROUP_BYTES && group.len().is_multiple_of(self.batch_size) {
-                group_bytes = 0;
+            let (row_bytes, is_batch_whole) = match self.pad {
+                Pad::Max => (self.max_residues, true),
+                Pad::Longest => (longest, group.len().is_multiple_of(self.batch_size)),
+            };
+            let bytes = id_bytes + group.len() * row_bytes;
+            if bytes >= GROUP_BYTES && is_batch_whole {
+                (id_bytes, longest) = (0, 0);
                 write(&std::mem::take(&mut group))?;
+            } else if id_bytes + group.len() % self.batch_size * row_bytes > MAX_BATCH_BYTES {
+                return Err(Error::usage(format!(
+                    "a batch has more than {MAX_BATCH_BYTES} tokens and bytes of ids: lower \
+                     --batch-size"
+                )));
             }
             Ok(())
         });
+        if skipped > LISTED_SKIPPED {
+            console.warn(&format!("{} more records were skipped", skipped - LISTED_SKIPPED));
+        }
         let outcome = outcome.and_then(|_| write(&group));
         if reader_left { Ok(()) } else { outcome }
     }
@@ -115,9 +137,8 @@ impl Tokenize {
                 collate::encode(kept, &mut tokens)?;
                 tokens.resize(tokens.len() + residues - kept.len(), PAD);
                 let row = Row { id, tokens: &tokens };
-                let mut line = serde_json::to_vec(&row).map_err(Error::data)?;
-                line.push(b'\n');
-                Ok(line)
+                let line = serde_json::to_string(&row).map_err(Error::data)? + "\n";
+                Ok(console::printable_json(line).into_bytes())
             })
         });
         batches.collect()

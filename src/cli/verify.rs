@@ -3,19 +3,19 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::console::{self, Console};
 use crate::{
     Error, Result,
-    archive::{self, Damage, LocalDisk, Store},
+    archive::{self, Damage, Depth, Found, LocalDisk, Outcome},
 };
 
 #[derive(Args)]
 pub(super) struct Verify {
     /// The archive, finished or not
     archive: PathBuf,
-    /// Give up the damaged blocks, so that the job's next run computes them again
+    /// Mend what can be mended without the job, and leave the rest to its next run
     #[arg(long)]
     repair: bool,
     /// Print the findings as JSON on standard output
@@ -25,41 +25,64 @@ pub(super) struct Verify {
 
 impl Verify {
     pub(super) fn run(&self) -> Result<()> {
-        let store = Store::find(&self.archive)?;
-        let (files, damage) = archive::verify(&store, &Console::new(false))?;
-        let is_repairable = damage.iter().all(|damage| damage.repairable);
-        let repaired = self.repair && is_repairable && !damage.is_empty();
-        if repaired {
-            archive::repair(&LocalDisk, &store, &damage)?;
+        let found = Found::find(&self.archive)?;
+        let (findings, damage) = match &found {
+            Found::Archive(store) => {
+                let findings = archive::check(store, Depth::Everything, &Console::new(false))?;
+                let damage = findings.damage.clone();
+                (Some(findings), damage)
+            }
+            Found::Remains(remains) => (None, vec![remains.damage.clone()]),
+        };
+        let mut repair = None;
+        if self.repair && !damage.is_empty() {
+            console::line(&format!("Damaged:\n{}", Damage::list(&damage)));
+            repair = Some(archive::repair(&LocalDisk, &found, findings.as_ref())?);
         }
+        let is_finished = !archive::is_partial(found.root());
+        let (files, edited) = findings.map(|it| (it.files, it.edited)).unwrap_or_default();
         if self.json {
-            let complete = !store.is_partial() && !repaired;
-            let found = json!({"complete": complete, "files": files, "damage": damage, "repaired": repaired});
-            console::print(found)?;
-        }
-        for Damage { file, cause, block, .. } in &damage {
-            let block = block.map(|block| format!(" (block {block})")).unwrap_or_default();
-            console::line(&format!("damaged: {file}{block}: {cause}"));
+            let complete = is_finished && damage.is_empty() || repair == Some(Outcome::Finished);
+            console::print(json!({
+                "complete": complete,
+                "files": files,
+                "damage": as_json(&damage),
+                "repaired": repair.is_some(),
+                "edited": edited,
+            }))?;
         }
 
-        let (root, output) = (store.root.display(), store.output());
-        if repaired {
-            let next = "Run the job again: it computes only what is missing";
-            console::line(&format!("The archive is now {}.partial. {next}.", output.display()));
-        } else if !damage.is_empty() {
-            let remedy = match is_repairable {
-                true => "run `infer verify --repair`, then the job again",
-                false => "what ingest wrote cannot be repaired, so delete it and run the job again",
-            };
-            return Err(Error::data(format!("{root} is damaged: {remedy}")));
-        } else if store.is_partial() {
+        let (root, output) = (found.root().display(), archive::output_path(found.root()));
+        let output = output.display();
+        console::line(&match repair {
+            Some(Outcome::Finished) => format!("{output} is mended, and complete."),
+            Some(_) => format!(
+                "The archive is now {output}.partial. Run the job again: it computes only what is \
+                 missing."
+            ),
+            None if !damage.is_empty() => return Err(Damage::error(found.root(), &damage)),
             // A script that goes on after `verify` expects to find the archive.
-            return Err(Error::data(format!(
-                "{root} is not finished, though its {files} files so far are sound: see `infer info`"
-            )));
-        } else {
-            console::line(&format!("{root} is sound: {files} files match their checksums."));
-        }
+            None if !is_finished => {
+                return Err(Error::data(format!(
+                    "{root} is not finished, though its {files} files so far are sound: see \
+                     `infer info`"
+                )));
+            }
+            None if edited.is_empty() => {
+                format!("{root} is sound: {files} files match their checksums.")
+            }
+            None => format!(
+                "The data of {root} is sound. Its metadata was edited in HyperSpy ({} files), and \
+                 the other {} files match their checksums.",
+                edited.len(),
+                files - edited.len()
+            ),
+        });
         Ok(())
     }
+}
+
+pub(super) fn as_json(damage: &[Damage]) -> Value {
+    let describe = |Damage { file, cause, block }: &Damage| json!({"file": file, "cause": cause, "block": block, "repairable": true});
+    damage.iter().map(describe).collect()
 }

@@ -21,7 +21,7 @@ pub(crate) const DEFAULT_MAX_RESIDUES: usize = 400;
 // Far above any useful value. They turn a slip of the finger into a message, not an allocation.
 const MAX_CHUNK_ROWS: usize = 1 << 20;
 const MAX_BATCH_TOKENS: usize = 1 << 24;
-const MAX_THREADS: usize = 4096;
+const MAX_THREADS: usize = 1024;
 
 /// A setting that both the file and a flag can give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,7 +144,7 @@ impl Draft {
             }
             Key::Sha256 => model.sha256 = values::sha256(text()?)?,
             Key::Schematic if one()?.is_empty() => model.schematic = None,
-            Key::Schematic => model.schematic = Some(values::path(one()?, base)?),
+            Key::Schematic => model.schematic = Some(values::path(text()?.as_ref(), base)?),
             Key::Fasta => {
                 let paths = given.iter().map(|path| values::input(path, base));
                 input.fasta = paths.collect::<Parsed<_>>()?;

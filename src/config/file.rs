@@ -13,6 +13,9 @@ use crate::{Error, Result};
 
 /// Room for a list of a hundred thousand inputs, but not for a catalogue given by mistake.
 const MAX_FILE_BYTES: u64 = 16 << 20;
+/// The parser takes about a hundred bytes for each of these, and more for a table.
+const PUNCTUATION: [char; 7] = [',', '.', '=', '[', '{', '\n', '#'];
+const MAX_PUNCTUATION: usize = 1_000_000;
 
 impl Settings {
     /// Reads a TOML file. Its paths are relative to its folder.
@@ -40,19 +43,30 @@ impl Draft {
             })?;
         if bytes.starts_with(b">") || bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(Error::usage(format!(
-                "{name} is not a TOML file of settings: pass FASTA with --input, not --config"
+                "{name} is not a TOML file of settings, of at most 16 MiB: pass FASTA with \
+                 --input, not --config"
             )));
         }
         // This follows a byte-order mark, so UTF-16 from PowerShell or Notepad is read too.
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        // A pipe, as from `--config <(...)`, has no folder that could hold the inputs.
-        let base = path.parent().filter(|_| path.is_file()).unwrap_or(Path::new(""));
+        // Neither a pipe, as from `--config <(...)`, nor a descriptor's name, such as /dev/stdin,
+        // has a folder that could hold the inputs.
+        let is_descriptor = path == Path::new("/dev/stdin")
+            || ["/dev/fd", "/proc"].iter().any(|folder| path.starts_with(folder));
+        let folder = path.parent().filter(|_| path.is_file() && !is_descriptor);
+        let base = folder.unwrap_or(Path::new(""));
         Self::from_toml(&text, base, &name)
     }
 
     fn from_toml(text: &str, base: &Path, name: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
         let text = &text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+        if text.matches(PUNCTUATION).count() > MAX_PUNCTUATION {
+            return Err(Error::usage(format!(
+                "{name} has more than {MAX_PUNCTUATION} lines, commas, dots and brackets, and is \
+                 too long for a file of settings: join the inputs into fewer files"
+            )));
+        }
         let document = Document { text, base, name };
         let table = DeTable::parse(text).map_err(|error| document.syntax_error(&error))?;
         let mut draft = Self::default();

@@ -1,8 +1,8 @@
 //! A job's settings, with every default filled in. They serialise under their TOML names.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 pub(crate) use crate::checkpoint::Options as ModelSettings;
 use crate::{
@@ -23,6 +23,7 @@ pub(crate) struct Settings {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Input {
     /// At least one file. `-` is standard input.
+    #[serde(serialize_with = "lossy_paths")]
     pub(crate) fasta: Vec<PathBuf>,
     /// At least 1.
     pub(crate) max_residues: usize,
@@ -46,6 +47,7 @@ pub(crate) enum Long {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct OutputSettings {
     /// Ends in `.zspy`, with no trailing slash.
+    #[serde(serialize_with = "lossy_path")]
     pub(crate) path: PathBuf,
     /// As written: negative ones count from the end. Not empty.
     pub(crate) layers: Vec<i64>,
@@ -80,4 +82,13 @@ pub(crate) struct RunSettings {
 pub(crate) struct Shard {
     pub(crate) index: usize,
     pub(crate) count: usize,
+}
+
+/// A file's name need not be UTF-8, and JSON must be.
+fn lossy_path<S: Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&path.display())
+}
+
+fn lossy_paths<S: Serializer>(paths: &[PathBuf], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }

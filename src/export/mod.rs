@@ -1,10 +1,11 @@
 //! A finished archive's vectors, as files for other tools and as a page to look at.
 
+mod ids;
 mod npy;
 mod parquet;
-mod pending;
 mod plot;
 mod selection;
+mod table;
 
 use std::path::Path;
 
@@ -13,16 +14,16 @@ use crate::{
     archive::{Archive, Signal},
     progress::{Progress, Unit},
 };
+pub(crate) use ids::IdList;
 pub(crate) use plot::{Sample, plot};
 use selection::Selection;
-pub(crate) use selection::listed_ids;
 
 /// Writes a signal's vectors, of all proteins or of those with `ids`, in the format that `file`'s
 /// name asks for.
 pub(crate) fn export(
     archive: &Archive,
     signal: Option<&str>,
-    ids: Option<&[String]>,
+    ids: Option<&IdList>,
     file: &Path,
     progress: &dyn Progress,
 ) -> Result<()> {
@@ -65,17 +66,18 @@ fn choose_signal(archive: &Archive, name: Option<&str>) -> Result<Signal> {
 }
 
 /// How a signal was made, by name and value.
-fn provenance(archive: &Archive, signal: &Signal) -> Result<Vec<(&'static str, String)>> {
+fn provenance(archive: &Archive, signal: &Signal) -> Vec<(&'static str, String)> {
     let made = &archive.header().provenance;
     let facts = [
         ("signal", Some(signal.name())),
         ("model", Some(made.model.clone())),
         ("revision", made.revision.clone()),
         ("sha256", Some(made.sha256.clone())),
+        ("adapter_sha256", made.adapter.as_ref().map(|adapter| adapter.sha256.clone())),
         ("max_residues", Some(made.max_residues.to_string())),
         ("long", Some(made.long.clone())),
-        ("precision", archive.store().precision()?),
+        ("precision", archive.precision().map(String::from)),
         ("program_version", Some(made.program_version.clone())),
     ];
-    Ok(facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+    facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }

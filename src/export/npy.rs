@@ -1,42 +1,34 @@
 //! NumPy's `.npy`, with the ids in a `.tsv` beside it.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use half::f16;
 
 use super::{
-    pending::Pending,
     selection::{Row, Selection},
+    table,
 };
-use crate::{Error, Result, archive::Storage, progress::Progress, tsv};
-
-const PROTEIN_HEADING: &str = "id\tdescription\n";
-const RESIDUE_HEADING: &str = "id\tdescription\toffset\tembedded_length\n";
+use crate::{
+    Result,
+    archive::Storage,
+    output::{self, Kind, Pending},
+    progress::Progress,
+};
 
 pub(super) fn write(
     selection: &Selection,
     path: &Path,
     progress: &dyn Progress,
 ) -> Result<Vec<PathBuf>> {
-    let table_path = path.with_extension("tsv");
-    refuse_foreign(&table_path)?;
-    let (mut matrix, mut table) = (Pending::create(path)?, Pending::create(&table_path)?);
+    let kind = Kind { name: "a .npy file", starts: &|start| start.starts_with(b"\x93NUMPY") };
+    let mut matrix = Pending::create(path, kind)?;
+    let old_rows = output::start_of(path)?.and_then(|start| rows(&start));
+    let table = table::write(selection, path, old_rows)?;
     let storage = selection.archive.header().shape.dtype;
     matrix.put(&header(storage, selection.vectors, selection.archive.width()))?;
-    let is_per_residue = selection.is_per_residue();
-    table.put(if is_per_residue { RESIDUE_HEADING } else { PROTEIN_HEADING }.as_bytes())?;
 
-    let (mut offset, mut bytes) = (0u64, Vec::new());
-    selection.for_each(progress, |Row { id, description, index, vectors, vector }| {
-        if index == 0 {
-            let fields = [id, description, &offset.to_string(), &vectors.to_string()];
-            table.put(&tsv::line(if is_per_residue { &fields } else { &fields[..2] }))?;
-        }
-        offset += 1;
+    let mut bytes = Vec::new();
+    selection.for_each(progress, |Row { vector, .. }| {
         bytes.clear();
         match storage {
             Storage::F32 => bytes.extend(vector.iter().flat_map(|value| value.to_le_bytes())),
@@ -49,15 +41,10 @@ pub(super) fn write(
 
     // Two files cannot be renamed at once. The old matrix goes first and the new one comes last,
     // so that no matrix ever lies beside the ids of another.
-    matrix.sync()?;
-    table.sync()?;
-    match fs::remove_file(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::writing(path, &error)),
-        _ => {
-            let table = table.publish()?;
-            Ok(vec![matrix.publish()?, table])
-        }
-    }
+    let matrix = matrix.close()?;
+    matrix.make_way()?;
+    let table = table.publish()?;
+    Ok(vec![matrix.publish()?, table])
 }
 
 /// Version 1.0 of <https://numpy.org/doc/stable/reference/generated/numpy.lib.format.html>.
@@ -74,17 +61,9 @@ fn header(storage: Storage, rows: u64, width: usize) -> Vec<u8> {
     [MAGIC, &TEXT_BYTES.to_le_bytes(), line.as_bytes()].concat()
 }
 
-/// The user did not name this file, so it is replaced only if an export wrote it.
-fn refuse_foreign(table: &Path) -> Result<()> {
-    let mut start = Vec::new();
-    let limit = RESIDUE_HEADING.len() as u64;
-    let read = File::open(table).and_then(|file| file.take(limit).read_to_end(&mut start));
-    let is_ours = [PROTEIN_HEADING, RESIDUE_HEADING].map(|it| start.starts_with(it.as_bytes()));
-    if is_ours.contains(&true) || read.is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-        return Ok(());
-    }
-    Err(Error::usage(format!(
-        "the ids would replace {}, which no export wrote: move it, or give the .npy another name",
-        table.display()
-    )))
+/// The number of rows in the header at the `start` of a file.
+fn rows(start: &[u8]) -> Option<u64> {
+    let text = String::from_utf8_lossy(start);
+    let (_, shape) = text.split_once("'shape': (")?;
+    shape.split_once(',')?.0.trim().parse().ok()
 }

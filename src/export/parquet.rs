@@ -18,11 +18,14 @@ use parquet::{
 };
 
 use super::{
-    pending::Pending,
     provenance,
     selection::{Row, Selection},
 };
-use crate::{Error, Result, progress::Progress};
+use crate::{
+    Error, Result,
+    output::{Kind, Pending},
+    progress::Progress,
+};
 
 /// About how much of a row group is held in memory.
 const GROUP_BYTES: usize = 32 << 20;
@@ -33,8 +36,9 @@ pub(super) fn write(
     progress: &dyn Progress,
 ) -> Result<Vec<PathBuf>> {
     let failed = |error| Error::environment(format!("cannot write {}: {error}", path.display()));
-    let facts = provenance(selection.archive, &selection.signal)?;
-    let mut file = Pending::create(path)?;
+    let facts = provenance(selection.archive, &selection.signal);
+    let kind = Kind { name: "a Parquet file", starts: &|start| start.starts_with(b"PAR1") };
+    let mut file = Pending::create(path, kind)?;
     let mut writer = start(file.writer(), selection.is_per_residue(), facts).map_err(failed)?;
     let mut group = Group::default();
     selection.for_each(progress, |row| {

@@ -96,9 +96,9 @@ pub(crate) fn read(
 ) -> Result<Report> {
     progress.begin("reading FASTA", source::total_bytes(inputs)?, Unit::Bytes);
     let mut reader = Reader::new(options, sink);
-    let outcome = inputs
-        .iter()
-        .try_for_each(|path| reader.read(&input_name(path), source::open(path)?, progress));
+    let outcome = inputs.iter().try_for_each(|path| {
+        source::while_unchanged(path, |raw| reader.read(&input_name(path), raw, progress))
+    });
     progress.end();
     outcome?;
     let report = reader.finish()?;

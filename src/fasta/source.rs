@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufReader, Cursor, Read},
+    os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -54,11 +55,29 @@ pub(super) fn total_bytes(inputs: &[PathBuf]) -> Result<Option<u64>> {
     Ok((!inputs.iter().any(|path| is_pipe(path))).then_some(total))
 }
 
-pub(super) fn open(path: &Path) -> Result<Stream<'static>> {
-    if path == STANDARD_INPUT {
-        return Ok(Box::new(io::stdin()));
+/// Lets `read` read an input, and fails if that is a file that changed meanwhile: what was read
+/// may then be part of one text and part of another.
+pub(super) fn while_unchanged(path: &Path, read: impl FnOnce(Stream) -> Result<()>) -> Result<()> {
+    let name = input_name(path);
+    let failed = |error| Error::reading(name.as_ref(), &error);
+    let file = match path == STANDARD_INPUT {
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        false => File::open(path),
+    };
+    let file = file.map_err(failed)?;
+    let stamp = || -> io::Result<_> {
+        let now = file.metadata()?;
+        let times = [now.mtime(), now.mtime_nsec(), now.ctime(), now.ctime_nsec()];
+        Ok(now.is_file().then_some((now.len(), times)))
+    };
+    let before = stamp().map_err(failed)?;
+    let outcome = read(Box::new(&file));
+    if stamp().map_err(failed)? != before {
+        return Err(Error::data(format!(
+            "{name} changed while it was read: run again once nothing is writing to it"
+        )));
     }
-    Ok(Box::new(File::open(path).map_err(|error| Error::reading(path, &error))?))
+    outcome
 }
 
 /// Undoes compression and UTF-16, both known by content. Other text passes as it is.

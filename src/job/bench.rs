@@ -68,6 +68,6 @@ pub fn without_model(job: &Job) -> Result<(f64, Summary)> {
     partial.claim_precision("noise")?;
     let blocks = partial.store.missing_blocks();
     summary.add(&pipeline::run(&plan, &partial, &blocks, vec![Box::new(noise)], context)?);
-    let summary = conclude(&partial, summary)?;
+    let summary = conclude(&partial.store, partial.finish(context.progress)?, summary)?;
     Ok((start.elapsed().as_secs_f64(), summary))
 }

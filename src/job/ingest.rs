@@ -8,18 +8,25 @@ use sha2::{Digest, Sha256};
 use super::{Context, Plan};
 use crate::{
     Error, Result,
-    archive::{Counts, Header, LAYOUT_VERSION, Provenance, Row, SequenceWriter, Staging},
+    archive::{
+        Adapter, Counts, Header, LAYOUT_VERSION, MOST_BLOCK_ROWS, Provenance, Row, SequenceWriter,
+        Staging,
+    },
     config::{Input, Long},
     fasta::{self, Entry, Place, input_name},
 };
 
 /// How many sequences that are too long are named in the error.
 const LISTED: usize = 20;
+/// The most residues and tokens, a byte each, that one block may hold in memory.
+const MAX_BLOCK_BYTES: u64 = 2 << 30;
+/// Every process holds a checksum for each chunk.
+const MAX_CHUNKS: u64 = 10_000_000;
 
 /// What reading the input found.
 pub(super) struct Ingested {
     pub(super) sha256: String,
-    counts: Counts,
+    pub(super) counts: Counts,
     warnings: Vec<String>,
 }
 
@@ -44,26 +51,40 @@ pub(super) fn stage(
     staging: &Staging,
     stamp: Value,
     context: Context,
-) -> Result<Ingested> {
+) -> Result<(Ingested, Header)> {
     let ingested = SequenceWriter::scope(staging, |writer| read(plan, Some(writer), context))?;
     let (settings, counts) = (plan.settings, &ingested.counts);
     let job = serde_json::to_value(settings).map_err(|error| {
         Error::usage(format!("the settings cannot be recorded in the archive: {error}"))
     })?;
+    let shape = plan.shape(counts);
+    if shape.chunk_count() > MAX_CHUNKS {
+        return Err(Error::usage(format!(
+            "the archive would have {} chunks, each a file, and the most is {MAX_CHUNKS}: raise \
+             --chunk-rows, store fewer layers, or split the input",
+            shape.chunk_count()
+        )));
+    }
     let identity = plan.identity(counts.sequences);
     let header = Header {
         layout_version: LAYOUT_VERSION,
         token: staging.token().into(),
         input_sha256: ingested.sha256.clone(),
         input_stamp: stamp,
-        shape: plan.shape(counts),
+        shape,
         counts: counts.clone(),
         provenance: Provenance {
             program_version: env!("CARGO_PKG_VERSION").into(),
             model: settings.model.source.clone(),
             revision: plan.checkpoint.revision.clone(),
             sha256: plan.sha256.clone(),
-            adapter_sha256: identity.adapter_sha256.clone(),
+            adapter: plan.checkpoint.adapter().cloned().map(|origin| Adapter {
+                source: origin.source,
+                revision: origin.revision,
+                sha256: origin.sha256,
+                base: origin.base,
+                base_revision: origin.base_revision,
+            }),
             max_residues: settings.input.max_residues,
             long: identity.long.clone(),
             inputs: settings.input.fasta.iter().map(|path| input_name(path)).collect(),
@@ -74,7 +95,10 @@ pub(super) fn stage(
         identity,
     };
     staging.lay_out(&header, &plan.checkpoint.report())?;
-    Ok(ingested)
+    // A signal to a whole pipeline also ends the program that writes the input, which then looks
+    // complete. So this is asked as late as it can be.
+    context.check_stop()?;
+    Ok((ingested, header))
 }
 
 /// Reads the input, into `writer` if there is one.
@@ -88,6 +112,8 @@ pub(super) fn read(
     let mut counts = Counts { shortest: u64::MAX, ..Counts::default() };
     let mut hash = Sha256::new();
     let (mut too_long, mut too_long_list) = (0, String::new());
+    let block_rows = plan.settings.output.chunk_rows.map_or(MOST_BLOCK_ROWS, |rows| rows as u64);
+    let mut block_bytes = 0;
 
     let mut take = |entry: Entry| {
         context.check_stop()?;
@@ -115,6 +141,16 @@ pub(super) fn read(
             }
             Entry::Record { place: Place { record, file, .. }, id, description, sequence } => {
                 let embedded_length = plan.cut.embedded_length(sequence.len());
+                if counts.sequences.is_multiple_of(block_rows) {
+                    block_bytes = 0;
+                }
+                block_bytes += sequence.len() as u64 + plan.cut.tokens(sequence.len());
+                if block_bytes > MAX_BLOCK_BYTES {
+                    return Err(Error::usage(format!(
+                        "the block with {id:.80} has more than {MAX_BLOCK_BYTES} residues and \
+                         tokens: lower --chunk-rows or --window-overlap"
+                    )));
+                }
                 count(&mut counts, plan, sequence.len());
                 absorb(&mut hash, &[id, description, sequence]);
                 let row = Row { id, description, sequence, record, file, embedded_length };
@@ -128,6 +164,7 @@ pub(super) fn read(
             .map_or(Ok(()), |writer| writer.skip(record, (&names[file], line), id, cause))
     };
     let report = fasta::read(&input.fasta, input.reading, context.progress, &mut take)?;
+    context.check_stop()?;
 
     if too_long > 0 {
         return Err(Error::data(format!(

@@ -23,7 +23,7 @@ pub use summary::Summary;
 
 use crate::{
     Error, Result,
-    archive::{self, Disk, LocalDisk, Outcome, Partial, Store},
+    archive::{self, Damage, Depth, Disk, Found, LocalDisk, Outcome, Partial, Store},
     backend::Precision,
     checkpoint::Checkpoint,
     config::Settings,
@@ -31,6 +31,9 @@ use crate::{
     progress::{Progress, Silent},
 };
 use plan::Plan;
+
+/// How often a run computes: once, and again for what was damaged while it ran.
+const ROUNDS: usize = 3;
 
 /// A job, as the TOML file of `infer --config` describes it.
 ///
@@ -92,6 +95,9 @@ impl Context<'_> {
 pub(crate) fn prepare(settings: &Settings, context: Context) -> Result<Summary> {
     let checkpoint = Checkpoint::open(&settings.model, context.progress)?;
     let store = open::open(&Plan::new(settings, checkpoint, context.progress)?, context)?;
+    if let (Some(precision), None) = (settings.run.precision, store.precision()?) {
+        Partial::new(context.disk, store.clone()).claim_precision(&precision.to_string())?;
+    }
     let summary = Summary::of(&store)?;
     warn_if_disk_is_short(&store, &summary, context.progress);
     Ok(summary)
@@ -106,7 +112,7 @@ pub(crate) fn run(settings: &Settings, context: Context) -> Result<Summary> {
     let architecture = checkpoint.architecture.clone();
     let check_weights = || Plan::new(settings, checkpoint, progress);
     let plan = devices.warm_up_during(&architecture, run.precision, check_weights)?;
-    let store = open::open(&plan, context)?;
+    let mut store = open::open(&plan, context)?;
     let mut summary = Summary::of(&store)?;
     summary.device = Some(devices.name());
     if summary.complete {
@@ -121,50 +127,85 @@ pub(crate) fn run(settings: &Settings, context: Context) -> Result<Summary> {
             .note(&format!("Resuming: {blocks_found_done} of {blocks} blocks are done."));
     }
 
-    let mut blocks = store.missing_blocks();
-    if let Some(shard) = settings.run.shard {
-        blocks.retain(|block| block % shard.count as u64 == shard.index as u64);
-    }
-    let partial = Partial::new(context.disk, store);
-    if !blocks.is_empty() {
-        let work = start(&plan, &devices, &partial, context).and_then(|started| {
-            summary.fallbacks = started.fallbacks;
-            pipeline::run(&plan, &partial, &blocks, started.engines, context)
-        });
-        match work {
-            Ok(work) => summary.add(&work),
-            Err(_) if partial.is_overtaken() => {}
-            Err(error) => return Err(error),
+    let in_share = |block: &u64| is_in_share(settings, *block);
+    for _ in 0..ROUNDS {
+        let blocks: Vec<_> = store.missing_blocks().into_iter().filter(in_share).collect();
+        let partial = Partial::new(context.disk, store);
+        if !blocks.is_empty() {
+            let work = start(&plan, &devices, &partial, context).and_then(|started| {
+                summary.fallbacks = started.fallbacks;
+                pipeline::run(&plan, &partial, &blocks, started.engines, context)
+            });
+            match work {
+                Ok(work) => summary.add(&work),
+                Err(_) if partial.is_overtaken() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let can_read_again = !settings.input.fasta.iter().any(|path| crate::fasta::is_pipe(path));
+        store = match partial.finish(progress)? {
+            Outcome::Waiting(missing) if missing.iter().any(in_share) => partial.store,
+            Outcome::NeedsInput(_) if can_read_again => open::open(&plan, context)?,
+            outcome => return conclude(&partial.store, outcome, summary),
+        };
+        if !store.is_partial() {
+            return conclude(&store, Outcome::Finished, summary);
         }
     }
-    conclude(&partial, summary)
+    let root = store.root.display();
+    Err(Error::environment(format!("files of {root} are damaged as fast as they are written")))
+}
+
+fn is_in_share(settings: &Settings, block: u64) -> bool {
+    settings.run.shard.is_none_or(|shard| block % shard.count as u64 == shard.index as u64)
 }
 
 /// Finishes the archive at `path` if every block is done.
-pub(crate) fn finish(path: &Path, disk: &dyn Disk) -> Result<Summary> {
-    let found = Store::find(path)?;
+pub(crate) fn finish(path: &Path, disk: &dyn Disk, progress: &dyn Progress) -> Result<Summary> {
+    let found = Found::find(path)?;
     // Beside a finished archive there may be the one that is to replace it.
-    let successor = Store::at(&archive::partial_path(&found.output()))?;
-    let store =
-        successor.filter(|next| found.is_partial() || next.replaces(&found)).unwrap_or(found);
+    let successor = Found::at(&archive::partial_path(&archive::output_path(found.root())))?;
+    let store = successor.filter(|next| next.replaces(&found)).unwrap_or(found).into_store()?;
     let summary = Summary::of(&store)?;
     if summary.complete {
-        store.expect_manifest()?;
+        expect_whole(&store, progress)?;
         archive::tidy(disk, &store.root);
         return Ok(summary);
     }
-    conclude(&Partial::new(disk, store), summary)
+    let partial = Partial::new(disk, store);
+    conclude(&partial.store, partial.finish(progress)?, summary)
 }
 
-fn conclude(partial: &Partial, mut summary: Summary) -> Result<Summary> {
-    let outcome = partial.finish()?;
-    let finished = (outcome == Outcome::Finished).then(|| Store::at(&partial.store.output()));
-    let store = finished.transpose()?.flatten();
-    summary.precision = store.as_ref().unwrap_or(&partial.store).precision()?;
-    summary.set_missing(match outcome {
-        Outcome::Finished => None,
-        Outcome::Waiting(missing) => Some(missing),
-    });
+/// Fails unless a finished archive is as it was when it was finished, but for edited metadata.
+fn expect_whole(store: &Store, progress: &dyn Progress) -> Result<()> {
+    let findings = archive::check(store, Depth::Touched, progress)?;
+    if !findings.damage.is_empty() {
+        return Err(Damage::error(&store.root, &findings.damage));
+    }
+    if !findings.edited.is_empty() {
+        let root = store.root.display();
+        progress
+            .note(&format!("The metadata of {root} was edited in HyperSpy. Its data is sound."));
+    }
+    Ok(())
+}
+
+/// Adds to `summary` what came of the attempt to finish `store`.
+fn conclude(store: &Store, outcome: Outcome, mut summary: Summary) -> Result<Summary> {
+    let (root, missing) = match outcome {
+        Outcome::Finished => (store.output(), None),
+        Outcome::Waiting(missing) => (store.root.clone(), Some(missing)),
+        Outcome::NeedsInput(damage) => {
+            return Err(Error::data(format!(
+                "{} has lost files that come from the input:\n{}\n\
+                 Run the job again: it writes them again, and keeps every block that is sound.",
+                store.root.display(),
+                Damage::list(&damage)
+            )));
+        }
+    };
+    summary.precision = Store { root, header: store.header.clone() }.precision()?;
+    summary.set_missing(missing);
     Ok(summary)
 }
 

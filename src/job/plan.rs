@@ -18,6 +18,8 @@ use crate::{
 const NUMERICS_VERSION: u64 = 1;
 /// A chunk is compressed whole, and Blosc takes less than 2 GiB.
 const LARGEST_CHUNK_BYTES: usize = 1 << 30;
+/// A block holds a chunk of every per-protein array in memory. No default comes near this.
+const LARGEST_BLOCK_BYTES: usize = 16 << 30;
 
 pub(super) struct Plan<'a> {
     pub(super) settings: &'a Settings,
@@ -39,17 +41,20 @@ impl<'a> Plan<'a> {
         let architecture = &checkpoint.architecture;
         let max_residues = input.max_residues;
         architecture.check_length(max_residues, progress)?;
-        let most_rows = LARGEST_CHUNK_BYTES / (4 * architecture.width);
-        if let Some(rows) = output.chunk_rows.filter(|&rows| rows > most_rows) {
-            return Err(Error::usage(format!(
-                "output.chunk_rows is {rows}, which makes chunks of over 1 GiB: use {most_rows} or fewer"
-            )));
-        }
         let request = Request {
             layers: resolve_layers(&output.layers, architecture)?,
             pooling: output.pooling.clone(),
             rows: output.per_residue,
         };
+        let signals = request.layers.len() * request.pooling.len();
+        let chunk_bytes = LARGEST_CHUNK_BYTES.min(LARGEST_BLOCK_BYTES / signals);
+        let most_rows = chunk_bytes / (4 * architecture.width);
+        if let Some(rows) = output.chunk_rows.filter(|&rows| rows > most_rows) {
+            return Err(Error::usage(format!(
+                "output.chunk_rows is {rows}, which makes chunks of over 1 GiB, or of over 16 GiB \
+                 for all layers and poolings: use {most_rows} or fewer"
+            )));
+        }
         let overlap = (input.long == Long::Window).then_some(input.window_overlap);
         let sha256 = checkpoint.scan(progress)?;
         let threads = Threads::new(settings.run.threads)?;
@@ -79,6 +84,7 @@ impl<'a> Plan<'a> {
             compression: output.compression,
             chunk_rows: self.block_rows(proteins),
             numerics_version: NUMERICS_VERSION,
+            adapter_sha256: self.checkpoint.adapter().map(|adapter| adapter.sha256.clone()),
             ..Identity::default()
         }
     }

@@ -194,15 +194,15 @@ fn the_hash_and_its_pin_cover_the_weights_and_both_files_of_the_adapter() {
 #[test]
 fn the_adapter_is_part_of_the_job_and_of_its_provenance() {
     let model = tuned("esm2", json!({}));
-    let hash = model.verdict(0)["sha256"].clone();
+    let hash = model.verdict(0)["adapter"]["sha256"].clone();
     model.job().assert().success();
     let metadata = "out.zspy/.zmetadata";
     assert!(String::from_utf8(model.read(metadata)).unwrap().contains(hash.as_str().unwrap()));
     model.job().assert().success();
     let model = model.with_keys(ADAPTER_CONFIG, json!({"lora_alpha": 1}));
-    assert_says(model.job().assert(), 2, &["different job", "SHA-256"]);
+    assert_says(model.job().assert(), 2, &["different job", "adapter"]);
     let model = model.without(ADAPTER_CONFIG).without(ADAPTER_WEIGHTS);
-    assert_says(model.job().assert(), 2, &["different job", "SHA-256"]);
+    assert_says(model.job().assert(), 2, &["different job", "adapter"]);
 }
 
 #[test]

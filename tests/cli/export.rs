@@ -1,11 +1,15 @@
 //! `infer export` and `infer plot`. tests/python reads their files with the tools they are for.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use assert_cmd::assert::Assert;
 use tempfile::{TempDir, tempdir};
 
-use crate::support::{array, assert_says, fixture, infer, protein, write_fasta};
+use crate::support::{Scene, array, assert_says, fixture, infer, protein, write_fasta};
 
 const WIDTH: usize = 48;
 
@@ -75,6 +79,44 @@ fn only_a_table_that_an_export_wrote_is_replaced() {
     run(&folder, "export o.zspy out.npy").success();
     run(&folder, "export o.zspy out.npy --ids p3").success();
     assert_eq!(fs::read_to_string(folder.path().join("out.tsv")).unwrap().lines().count(), 2);
+}
+
+#[test]
+fn a_table_with_an_exports_heading_is_kept_if_a_user_wrote_or_edited_it() {
+    let folder = folder_with_archive(&[]);
+    let (table, mine) = (folder.path().join("out.tsv"), "id\tdescription\np1\tmy kinase\n");
+    fs::write(&table, mine).unwrap();
+    assert_says(run(&folder, "export o.zspy out.npy"), 2, &["out.tsv"]);
+    assert_eq!(fs::read_to_string(&table).unwrap(), mine);
+
+    fs::remove_file(&table).unwrap();
+    run(&folder, "export o.zspy out.npy --ids p1").success();
+    fs::remove_file(folder.path().join("out.npy")).unwrap();
+    run(&folder, "export o.zspy out.npy --ids p1").success();
+    fs::write(&table, mine).unwrap();
+    let later = SystemTime::now() + Duration::from_secs(1);
+    fs::File::open(&table).unwrap().set_modified(later).unwrap();
+    assert_says(run(&folder, "export o.zspy out.npy --ids p1"), 2, &["out.tsv"]);
+    assert_eq!(fs::read_to_string(&table).unwrap(), mine);
+}
+
+#[test]
+fn ids_may_have_blanks_between_them_or_be_an_exports_own_table() {
+    let scene = Scene::new(&["MKT"]);
+    fs::write(scene.path("in.fasta"), ">p1 p2\nMK\n>p2\nGS\n>=a\"b x\nWW\n>'c\nLL\n").unwrap();
+    scene.run("").success();
+    let export = |ids: &str| {
+        let mut command = infer();
+        command.current_dir(scene.path("")).args(["export", "out.zspy", "x.npy", "--ids", ids]);
+        command.assert()
+    };
+    assert_says(export("p1 p2, 'c"), 0, &["for 3 of 4 proteins"]);
+    scene.tool("export out.zspy all.npy").success();
+    assert_says(export("all.tsv"), 0, &["for 4 of 4 proteins"]);
+    fs::write(scene.path("ids"), "p1 p2\n").unwrap();
+    assert_says(export("ids"), 0, &["for 1 of 4 proteins"]);
+    fs::write(scene.path("ids"), "p2 p1\n").unwrap();
+    assert_says(export("ids"), 1, &["several ids on the line"]);
 }
 
 #[test]

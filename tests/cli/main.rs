@@ -14,6 +14,8 @@ mod hub;
 mod input;
 mod inspect;
 mod job;
+mod keeping;
+mod limits;
 #[cfg(feature = "hub")]
 mod mock_hub;
 mod model;

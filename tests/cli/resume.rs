@@ -228,31 +228,30 @@ fn verify_names_the_damage_and_a_repair_computes_only_those_blocks() {
 }
 
 #[test]
-fn damage_to_what_ingest_wrote_is_named_and_not_repaired() {
+fn damage_to_what_ingest_wrote_is_named_and_costs_no_vector() {
     let scene = Scene::new(&["MKT", "GSH"]);
     scene.run("--layers 1").success();
     let axis = scene.path("out.zspy/Experiments/mean_layer01/axis-0/.zattrs");
     fs::write(&axis, fs::read_to_string(&axis).unwrap().replace("\"size\": 2", "\"size\": 3"))
         .unwrap();
     flip_last_byte(&scene, "out.zspy/Sequences/id/0");
-    let parts = ["the axis has size 3, and its array 2", "Sequences/id/0", "cannot be repaired"];
-    assert_says(scene.tool("verify out.zspy --repair"), 1, &parts);
-    assert_eq!(scene.files(), ["in.fasta", "out.zspy"]);
+    let parts = ["the axis has size 3, and its array 2", "Sequences/id/0", "Run the job again"];
+    assert_says(scene.tool("verify out.zspy --repair"), 0, &parts);
+    assert_says(scene.tool("finish out.zspy"), 1, &["Sequences/id/0", "Run the job again"]);
+    assert_eq!(support::json(&scene.run("--layers 1 --json").success())["tokens"], 0);
+    scene.tool("verify out.zspy").success();
+    assert_eq!(array::<String>(&scene.output(), "Sequences/id"), ["p0", "p1"]);
 }
 
 #[test]
-fn an_unfinished_archive_that_lost_files_is_not_finished() {
-    let scene = Scene::new(&["MKT", "GSH"]);
-    scene.run("--layers 1 --chunk-rows 1 --shard 0/2").success();
-    fs::remove_file(scene.path("out.zspy.partial/Experiments/mean_layer01/data/0.0")).unwrap();
-    assert_says(scene.run("--layers 1 --chunk-rows 1"), 1, &["0.0 is missing", "--repair"]);
-    scene.tool("verify out.zspy --repair").success();
-    flip_last_byte(&scene, "out.zspy.partial/Sequences/sequence/0");
-    assert_says(
-        scene.run("--layers 1 --chunk-rows 1"),
-        1,
-        &["Sequences/sequence/0 is missing or damaged"],
-    );
-    flip_last_byte(&scene, "out.zspy.partial/Sequences/sequence/0");
-    assert_says(scene.run("--layers 1 --chunk-rows 1"), 0, &["1 of 2 blocks are done"]);
+fn shards_that_start_at_once_mend_a_purged_archive() {
+    let scene = scene();
+    scene.run(&format!("{JOB} --shard 0/4")).success();
+    fs::remove_dir_all(scene.path("out.zspy.partial/Sequences")).unwrap();
+    fs::remove_file(scene.path("out.zspy.partial/.infer/job.json")).unwrap();
+    for shard in [1, 2, 3].map(|index| spawn(&scene, &format!("--shard {index}/4"))) {
+        let ended = shard.wait_with_output().unwrap();
+        assert!(ended.status.success(), "{}", String::from_utf8_lossy(&ended.stderr));
+    }
+    assert_eq!(arrays(&scene), single_run());
 }

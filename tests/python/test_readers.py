@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import shutil
+import warnings
 from pathlib import Path
 
 import hyperspy.api as hs
@@ -124,6 +125,38 @@ def test_hyperspy_lists_several_signals_by_name(make):
     assert titles == ["cls_layer01", "cls_layer03", "mean_layer01", "mean_layer03"]
 
 
+@pytest.mark.parametrize("part", ["", "residues.zspy"])
+def test_metadata_edited_in_hyperspy_is_no_damage_and_survives_a_repair(infer, make, part):
+    warnings.filterwarnings("ignore", "The NestedDirectoryStore is deprecated")
+    archive = make()
+    vectors = stored(archive)
+    signal = hs.load(archive / part)
+    signal.metadata.Embedding.note = "mine"
+    signal.metadata.set_item("Sample.weight", float("nan"))
+    signal.axes_manager[0].name = "enzyme"
+    signal.save(archive / part, write_dataset=False, overwrite=True)
+    assert "metadata was edited" in infer("verify", archive).stderr
+    assert json.loads(infer("info", archive, "--json").stdout)["complete"]
+    infer("export", archive, archive.parent / "out.npy")
+
+    job = ["--model", MODEL, "--input", archive.parent / "in.fasta", "--output", archive]
+    job += ["--device", "cpu", "--max-residues", 80, "--per-residue"]
+    infer(*job)
+    assert "Sample" in infer(*job, "--overwrite", "--pooling", "max", status=2).stderr
+    for lost in ["Experiments/mean_layer03/data/1.0", ".infer/job.json", ".zmetadata"]:
+        (archive / lost).unlink()
+        infer("verify", archive, "--repair")
+        infer(*job)
+        assert "metadata was edited" in infer("verify", archive).stderr
+    again = hs.load(archive / part)
+    assert (again.metadata.Embedding.note, again.axes_manager[0].name) == ("mine", "enzyme")
+    np.testing.assert_array_equal(stored(archive), vectors)
+    assert "enzyme" in (archive / ".zmetadata").read_text()
+
+    signal.T.save(archive / part, write_dataset=False, overwrite=True)
+    assert "the axis has size" in infer("verify", archive, status=1).stderr
+
+
 def test_xarray_reads_named_axes_and_keeps_integers(archive):
     code = f"""
 import xarray as xr
@@ -229,7 +262,8 @@ def test_the_plot_is_scikit_learns_pca_of_a_seeded_sample(archive, open_plot):
 
 def test_the_plot_searches_hovers_zooms_and_shows_markup_as_text(open_plot):
     page, _ = open_plot()
-    expect(page.locator("#provenance")).to_contain_text(str(MODEL))
+    expect(page.locator("#provenance")).to_contain_text(f"model{MODEL.name}")
+    assert str(MODEL.parent) not in page.content()
     expect(page.locator("#provenance")).to_contain_text("inputin.fasta")
     picture = page.locator("canvas").screenshot()
     page.fill("#search", "ONERROR <b>")

@@ -7,8 +7,33 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::layout::{Array, Element, RESIDUES};
-use crate::archive::{Column, Compression, Header, Signal, Storage};
+use super::{
+    header::{Header, Provenance},
+    layout::{Array, Compression, Element, RESIDUES, Signal, Storage},
+    names::HEADER,
+};
+
+/// The documents in an array's folder.
+pub(crate) const ARRAY_DOCUMENTS: [&str; 2] = [".zarray", ".zattrs"];
+/// Those in a signal's folder, beside its array.
+pub(crate) const SIGNAL_DOCUMENTS: [&str; 14] = [
+    ".zgroup",
+    "axis-0/.zgroup",
+    "axis-0/.zattrs",
+    "axis-1/.zgroup",
+    "axis-1/.zattrs",
+    "metadata/.zgroup",
+    "metadata/General/.zgroup",
+    "metadata/General/.zattrs",
+    "metadata/Signal/.zgroup",
+    "metadata/Signal/.zattrs",
+    "metadata/Embedding/.zgroup",
+    "metadata/Embedding/.zattrs",
+    "original_metadata/.zgroup",
+    "original_metadata/.zattrs",
+];
+/// The most JSON that config.json, or the list of inputs, may take in every signal's metadata.
+const MAX_REPEATED_BYTES: usize = 16 << 10;
 
 /// JSON files by path within the archive.
 pub(crate) type Documents = BTreeMap<String, Value>;
@@ -55,9 +80,10 @@ pub(crate) fn opening(header: &Header) -> Documents {
         tree.group(&format!("{RESIDUES}/Experiments/"), None);
     }
     tree.group("Sequences/", Some(json!({"inputs": provenance.inputs, "counts": counts})));
-    for column in Column::ALL {
+    for column in shape.columns() {
         tree.array(&column.array(shape.proteins));
     }
+    let original = original_metadata(provenance);
     for signal in shape.signals() {
         let array = shape.array(&signal);
         let mut group = |path: &str, attributes| {
@@ -70,19 +96,34 @@ pub(crate) fn opening(header: &Header) -> Documents {
         group("metadata/General/", Some(json!({"title": signal.name()})));
         group("metadata/Signal/", Some(json!({"signal_type": ""})));
         group("metadata/Embedding/", None);
-        let original = json!({"config": provenance.config, "job": provenance.job});
-        group("original_metadata/", Some(original));
+        group("original_metadata/", Some(original.clone()));
         tree.array(&array);
     }
     tree.0
 }
 
+/// Every signal has a copy of this, so what is long is only pointed to.
+fn original_metadata(provenance: &Provenance) -> Value {
+    let mut original = json!({"config": provenance.config, "job": provenance.job});
+    if let Some(adapter) = &provenance.adapter {
+        original["adapter"] = json!(adapter);
+    }
+    for part in ["/config", "/job/input/fasta"] {
+        if let Some(value) = original.pointer_mut(part)
+            && value.to_string().len() > MAX_REPEATED_BYTES
+        {
+            *value = json!(format!("too long to repeat here: see {HEADER}"));
+        }
+    }
+    original
+}
+
 /// The files that finishing writes. The consolidated metadata waits until then because readers
-/// trust it even when it is stale.
-pub(crate) fn closing(header: &Header, precision: &str) -> Documents {
+/// trust it even when it is stale. It holds the `edited` documents in place of ours.
+pub(crate) fn closing(header: &Header, precision: &str, edited: Documents) -> Documents {
     let describe = |signal: Signal| {
         let provenance = &header.provenance;
-        let attributes = json!({
+        let mut attributes = json!({
             "model": provenance.model,
             "revision": provenance.revision,
             "sha256": provenance.sha256,
@@ -93,11 +134,15 @@ pub(crate) fn closing(header: &Header, precision: &str) -> Documents {
             "precision": precision,
             "program_version": provenance.program_version,
         });
+        if let Some(adapter) = &provenance.adapter {
+            attributes["adapter_sha256"] = json!(adapter.sha256);
+        }
         (format!("{}/metadata/Embedding/.zattrs", signal.group()), attributes)
     };
     let mut closing: Documents = header.shape.signals().into_iter().map(describe).collect();
     let mut all = opening(header);
     all.extend(closing.clone());
+    all.extend(edited);
     let nested = header.shape.per_residue.then(|| format!("{RESIDUES}/"));
     for root in [String::new()].into_iter().chain(nested) {
         let within = all.iter().filter_map(|(key, value)| Some((key.strip_prefix(&root)?, value)));

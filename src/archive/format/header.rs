@@ -1,4 +1,4 @@
-//! `.infer/job.json`: which job an archive belongs to. It is written once, at ingest.
+//! `.infer/job.json`: which job an archive belongs to. Ingest writes it.
 
 use std::collections::BTreeMap;
 
@@ -53,11 +53,10 @@ pub(crate) struct Provenance {
     pub(crate) program_version: String,
     pub(crate) model: String,
     pub(crate) revision: Option<String>,
-    /// Of the weights.
+    /// Of the weights, with any adapter.
     pub(crate) sha256: String,
-    /// Of the LoRA adapter that was applied to them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) adapter_sha256: Option<String>,
+    pub(crate) adapter: Option<Adapter>,
     pub(crate) max_residues: usize,
     pub(crate) long: String,
     pub(crate) inputs: Vec<String>,
@@ -68,10 +67,20 @@ pub(crate) struct Provenance {
     pub(crate) job: Value,
 }
 
+/// A LoRA adapter that was applied to the weights.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Adapter {
+    pub(crate) source: String,
+    pub(crate) revision: Option<String>,
+    pub(crate) sha256: String,
+    /// The model that it was applied to, unless that lay beside it.
+    pub(crate) base: Option<String>,
+    pub(crate) base_revision: Option<String>,
+}
+
 impl Header {
-    /// Whether two archives hold the same arrays, given the same precision.
-    pub(crate) fn is_same_job(&self, other: &Self) -> bool {
-        (&self.identity, &self.input_sha256, &self.shape)
-            == (&other.identity, &other.input_sha256, &other.shape)
+    /// The same for two archives that hold the same arrays, given the same precision.
+    pub(crate) fn fingerprint(&self) -> String {
+        self.identity.fingerprint(&self.input_sha256)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::layout::{Compression, Storage};
 
@@ -61,6 +62,11 @@ impl Identity {
         serde_json::from_value(json!(self)).expect("a struct is stored as an object")
     }
 
+    /// Names this job on the records whose hash is `input_sha256`.
+    pub(crate) fn fingerprint(&self, input_sha256: &str) -> String {
+        format!("{:032x}", xxh3_128(json!([self.fields(), input_sha256]).to_string().as_bytes()))
+    }
+
     /// A sentence for each field in which this differs from `earlier`.
     pub(crate) fn changes_from(&self, earlier: &Self) -> Vec<String> {
         let (was, now) = (earlier.fields(), self.fields());
@@ -92,6 +98,8 @@ mod tests {
         let identity: Identity = serde_json::from_value(stored.clone()).unwrap();
         assert_eq!(identity.unknown, BTreeMap::new());
         assert_eq!(json!(identity), stored);
+        // Archives hold such fingerprints. This one is from Python's json and xxhash.
+        assert_eq!(identity.fingerprint("input"), "dad70b3a45bc533d8c37d6d5427e91ce");
     }
 
     #[test]

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) const SEQUENCE_CHUNK_ROWS: u64 = 8192;
 /// Rows in a chunk of a per-residue array.
 pub(crate) const RESIDUE_CHUNK_ROWS: u64 = 4096;
+/// The most proteins in a block, unless the user chooses.
+pub(crate) const MOST_BLOCK_ROWS: u64 = 4096;
 /// The nested archive of per-residue arrays.
 pub(crate) const RESIDUES: &str = "residues.zspy";
 
@@ -92,7 +94,7 @@ impl Shape {
     /// Small enough that a kill loses little of a proteome, large enough that a catalogue has
     /// few files.
     pub(crate) fn default_block_rows(proteins: u64) -> u64 {
-        (proteins / 256).next_power_of_two().clamp(64, 4096)
+        (proteins / 256).next_power_of_two().clamp(64, MOST_BLOCK_ROWS)
     }
 
     pub(crate) fn blocks(&self) -> u64 {
@@ -132,10 +134,26 @@ impl Shape {
         rows * self.width as u64 * size
     }
 
-    /// The path of every chunk of vectors.
-    pub(crate) fn vector_keys(&self) -> impl Iterator<Item = String> {
-        let arrays = self.signals().into_iter().map(|signal| self.array(&signal));
-        arrays.flat_map(|array| array.chunks().map(move |chunk| array.key(chunk)))
+    /// Whether ingest could have written this, so that nothing divides by zero.
+    pub(crate) fn is_possible(&self) -> bool {
+        self.proteins > 0 && self.block_rows > 0 && self.width > 0 && !self.pooling.is_empty()
+    }
+
+    /// The arrays of `Sequences/`. One that earlier archives lack is listed only where a field of
+    /// the shape says so.
+    pub(crate) fn columns(&self) -> Vec<Column> {
+        Column::ALL.into()
+    }
+
+    /// Every array: those of `Sequences/`, and then the vectors.
+    pub(crate) fn arrays(&self) -> impl Iterator<Item = Array> {
+        let columns = self.columns().into_iter().map(|column| column.array(self.proteins));
+        columns.chain(self.signals().into_iter().map(|signal| self.array(&signal)))
+    }
+
+    /// The number of chunks, each of which is a file.
+    pub(crate) fn chunk_count(&self) -> u64 {
+        self.arrays().map(|array| array.chunks().end).sum()
     }
 
     pub(crate) fn array(&self, signal: &Signal) -> Array {
@@ -164,6 +182,13 @@ impl Signal {
         }
     }
 
+    /// Whether a signal of some archive could have this name.
+    pub(crate) fn could_be_named(name: &str) -> bool {
+        name.split_once("layer").is_some_and(|(pooling, layer)| {
+            ["", "mean_", "cls_", "max_"].contains(&pooling) && layer.parse::<usize>().is_ok()
+        })
+    }
+
     pub(crate) fn group(&self) -> String {
         match self.pooling {
             Some(_) => format!("Experiments/{}", self.name()),
@@ -184,8 +209,8 @@ impl Column {
         Self::Offset,
     ];
 
-    pub(crate) fn array(self, proteins: u64) -> Array {
-        let (name, element) = match self {
+    fn name_and_element(self) -> (&'static str, Element) {
+        match self {
             Self::Id => ("id", Element::Text),
             Self::Description => ("description", Element::Text),
             Self::Sequence => ("sequence", Element::Text),
@@ -194,7 +219,15 @@ impl Column {
             Self::Length => ("length", Element::Integer),
             Self::EmbeddedLength => ("embedded_length", Element::Integer),
             Self::Offset => ("offset", Element::Integer),
-        };
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.name_and_element().0
+    }
+
+    pub(crate) fn array(self, proteins: u64) -> Array {
+        let (name, element) = self.name_and_element();
         Array {
             path: format!("Sequences/{name}"),
             element,
@@ -216,6 +249,10 @@ impl Array {
     /// The path of a chunk within the archive.
     pub(crate) fn key(&self, chunk: u64) -> String {
         format!("{}/{chunk}{}", self.path, if self.width.is_some() { ".0" } else { "" })
+    }
+
+    pub(crate) fn keys(self) -> impl Iterator<Item = String> {
+        self.chunks().map(move |chunk| self.key(chunk))
     }
 
     /// Elements in a row.

@@ -6,4 +6,6 @@ pub(super) mod documents;
 pub(super) mod header;
 pub(super) mod identity;
 pub(super) mod layout;
+pub(super) mod names;
+pub(super) mod records;
 pub(super) mod vectors;

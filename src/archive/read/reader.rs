@@ -1,12 +1,20 @@
 //! Reading arrays, with every chunk checked against its checksum.
 
-use std::{ops::Range, path::Path};
+use std::{fs, ops::Range, path::Path};
 
+use super::{
+    damage::Damage,
+    files,
+    ledger::{self, Ledger},
+    store::Store,
+};
 use crate::{
     Error, Result,
-    archive::{
-        Checksums, Column, Header, Signal, Store,
-        format::{checksum::Checksum, codec::Decode, layout::Array},
+    archive::format::{
+        checksum::{Checksum, Checksums},
+        codec::Decode,
+        header::Header,
+        layout::{Array, Column, Signal},
     },
 };
 
@@ -23,6 +31,7 @@ use crate::{
 pub struct Archive {
     store: Store,
     checksums: Checksums,
+    precision: Option<String>,
 }
 
 impl Archive {
@@ -35,15 +44,18 @@ impl Archive {
                 store.root.display()
             )));
         }
-        store.expect_manifest()?;
-        let mut archive = Self::sequences_of(&store)?;
-        archive.checksums.extend(store.manifest()?.blocks.into_iter().flatten());
-        Ok(archive)
+        let ledger = Ledger::read(&store)?;
+        if !ledger.missing_blocks().is_empty() {
+            return Err(Damage::error(&store.root, &ledger.damage));
+        }
+        let Ledger { ingested: mut checksums, blocks, precision, .. } = ledger;
+        checksums.extend(blocks.into_iter().flatten().flatten());
+        Ok(Self { store, checksums, precision })
     }
 
     /// Opens `Sequences/` alone, which is whole from ingest on.
     pub(crate) fn sequences_of(store: &Store) -> Result<Self> {
-        Ok(Self { store: store.clone(), checksums: store.ingested()? })
+        Ok(Self { store: store.clone(), checksums: ledger::ingested(store)?, precision: None })
     }
 
     /// The number of proteins.
@@ -80,6 +92,11 @@ impl Archive {
         &self.store
     }
 
+    /// In which the vectors were computed.
+    pub(crate) fn precision(&self) -> Option<&str> {
+        self.precision.as_deref()
+    }
+
     pub(crate) fn signal(&self, name: &str) -> Result<Signal> {
         let found = self.header().shape.signals().into_iter().find(|signal| signal.name() == name);
         found.ok_or_else(|| {
@@ -108,13 +125,16 @@ impl Archive {
     }
 
     fn chunk(&self, key: &str) -> Result<Vec<u8>> {
-        let bytes = self.store.read(key)?;
-        bytes.filter(|bytes| self.checksums.get(key) == Some(&Checksum::of(bytes))).ok_or_else(
-            || {
-                let path = self.store.root.join(key);
-                Error::data(format!("{} is missing or damaged: see `infer verify`", path.display()))
-            },
-        )
+        let path = self.store.root.join(key);
+        let size = files::unless_gone(&path, fs::metadata(&path))?.map(|file| file.len());
+        // The size first, so that a file of any other is never held in memory.
+        if let Some(expected) = self.checksums.get(key).filter(|it| Some(it.bytes) == size)
+            && let Some(bytes) = files::read(&path)?
+            && Checksum::of(&bytes).matches(expected)
+        {
+            return Ok(bytes);
+        }
+        Err(Error::data(format!("{} is missing or damaged: see `infer verify`", path.display())))
     }
 }
 

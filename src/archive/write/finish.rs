@@ -1,44 +1,57 @@
 //! From `O.partial` to `O`. Every step can be repeated, by this process or by another.
 
-use std::{collections::BTreeMap, fs, path::Path};
-
 use super::{
-    disk::{Writing, is_gone, parent, unique_name},
-    staging::LEFTOVER,
+    clear::{discard, tidy},
+    disk::Writing,
+    partial::{Partial, UNPLACED_CHUNK},
 };
 use crate::{
     Error, Result,
     archive::{
-        Disk, Partial, Store,
         format::{
-            checksum::Checksum,
+            checksum::{Checksum, Checksums},
             documents::{self, to_bytes},
+            names::{self, BOOKKEEPING, INGESTED, MANIFEST, PRECISION, SPARE_MANIFEST},
+            records::Manifest,
         },
-        read::store::{BOOKKEEPING, MANIFEST, PRECISION, beside, replacement_folder, work_folder},
+        read::{
+            check::{Depth, check},
+            damage::Damage,
+            edits,
+            files::is_gone,
+            found::Found,
+            ledger::Ledger,
+        },
     },
+    progress::Progress,
 };
+
+/// Mending one file can bring damage to another to light.
+const MOST_CHECKS: usize = 4;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Finished,
     /// These blocks are not done.
     Waiting(Vec<u64>),
+    /// Every block is recorded, and some of these files have to come from the input again.
+    NeedsInput(Vec<Damage>),
 }
 
 impl Partial<'_> {
-    /// Finishes the archive if every block is done.
-    pub(crate) fn finish(&self) -> Result<Outcome> {
-        let mut outcome = self.try_finish();
+    /// Finishes the archive if every block is done and every file sound.
+    pub(crate) fn finish(&self, progress: &dyn Progress) -> Result<Outcome> {
+        let mut outcome = self.try_finish(progress);
         if outcome.is_err() && self.is_sealed() {
             // Another finisher may have taken a step from under this one.
-            outcome = self.try_finish();
+            outcome = self.try_finish(progress);
         }
         match outcome {
             Ok(Outcome::Finished) => {}
             _ if self.is_finished_elsewhere() => {
                 self.disk.sync_parent(&self.store.output())?;
                 // A slow ingester can lay the archive out again just after it was finished.
-                discard(self.disk, &self.store)?;
+                discard(self.disk, &Found::Archive(self.store.clone().into()))?;
             }
             other => return other,
         }
@@ -52,129 +65,100 @@ impl Partial<'_> {
     }
 
     fn is_sealed(&self) -> bool {
-        self.store.has(MANIFEST) && is_still_there(&self.store)
+        self.store.has(MANIFEST) && self.store.is_still_there()
     }
 
     fn is_finished_elsewhere(&self) -> bool {
-        let Ok(Some(output)) = Store::at(&self.store.output()) else {
+        let Ok(Some(Found::Archive(output))) = Found::at(&self.store.output()) else {
             return false;
         };
         let is_twin = || {
-            output.header.is_same_job(&self.store.header)
-                && !self.store.replaces(&output)
+            output.header.fingerprint() == self.store.header.fingerprint()
+                && !self.store.replaces(&output.header.token)
                 && self.store.has(BOOKKEEPING)
         };
         output.header.token == self.store.header.token || is_twin()
     }
 
-    fn try_finish(&self) -> Result<Outcome> {
-        let missing = self.store.missing_blocks();
-        if !is_still_there(&self.store) {
-            let root = self.store.root.display();
-            return Err(Error::environment(format!("{root} was moved or replaced during the job")));
+    fn try_finish(&self, progress: &dyn Progress) -> Result<Outcome> {
+        for _ in 0..MOST_CHECKS {
+            let missing = self.store.missing_blocks();
+            self.expect_still_there()?;
+            if !missing.is_empty() {
+                return Ok(Outcome::Waiting(missing));
+            }
+            // Whoever wrote one of these may have seen its block undone, and would replace a chunk
+            // after the check. Whoever writes one from now on sees the block done.
+            for (_, chunk) in names::with_token(&self.work_folder(), UNPLACED_CHUNK) {
+                self.disk.remove_if_present(&chunk)?;
+            }
+            if let Some(Found::Remains(remains)) = Found::at(&self.store.root)? {
+                return Ok(Outcome::NeedsInput(vec![remains.damage]));
+            }
+            let findings = check(&self.store, Depth::Touched, progress)?;
+            self.mend(&findings, progress)?;
+            if findings.needs_input() {
+                return Ok(Outcome::NeedsInput(findings.damage));
+            }
+            if findings.damage.is_empty() && findings.ledger.missing_blocks().is_empty() {
+                if !findings.ledger.is_sealed {
+                    self.seal(findings.ledger)?;
+                }
+                return self.take_its_name().map(|()| Outcome::Finished);
+            }
         }
-        if !missing.is_empty() {
-            return Ok(Outcome::Waiting(missing));
+        let root = self.store.root.display();
+        Err(Error::environment(format!("the files of {root} keep changing")))
+    }
+
+    /// Writes the last metadata, and folds the blocks' records into the manifest.
+    fn seal(&self, ledger: Ledger) -> Result<()> {
+        let precision = ledger.precision.expect("a block counts only if its precision is known");
+        let ingested = self.path(INGESTED);
+        let mut closing = Checksums::from([
+            (PRECISION.into(), Checksum::of(precision.as_bytes())),
+            (INGESTED.into(), Checksum::of_file(&ingested).writing(&ingested)?),
+        ]);
+        let edited = edits::edited_documents(&self.store)?;
+        for (key, document) in documents::closing(&self.store.header, &precision, edited) {
+            let bytes = to_bytes(&document);
+            if !edits::is_edited(&self.store, &key) {
+                self.replace(&key, &bytes)?;
+            }
+            closing.insert(key, Checksum::of(&bytes));
         }
-        if !self.store.has(MANIFEST) {
-            self.seal()?;
-        }
+        self.sync_folders(&closing)?;
+        let blocks = ledger.blocks.into_iter().flatten().collect();
+        let manifest = Manifest { origin: Some(self.origin(&precision)), blocks, closing };
+        let bytes = manifest.to_bytes();
+        self.replace(SPARE_MANIFEST, &bytes)?;
+        self.disk.sync_parent(&self.path(SPARE_MANIFEST))?;
+        self.replace(MANIFEST, &bytes)
+    }
+
+    /// Renames the sealed archive, over any that it may replace.
+    fn take_its_name(&self) -> Result<()> {
         self.disk.sync_parent(&self.path(MANIFEST))?;
         // A straggler may be writing there. `tidy` tries again.
-        let _ = self.disk.remove(&self.path(&work_folder(&self.store.header.token)));
+        let _ = self.disk.remove(&self.work_folder());
 
         let output = self.store.output();
-        if let Some(old) = Store::at(&output)? {
-            if !self.store.replaces(&old) {
+        if let Some(old) = Found::at(&output)? {
+            if !self.store.replaces(old.token()) {
                 return Err(Error::usage(format!(
                     "{} holds another job: move it away, or run the job with --overwrite",
                     output.display()
                 )));
             }
+            old.expect_only_its_own_files()?;
             // The target is inside O.partial, so this fails once O is the new archive.
-            let target = self.path(&replacement_folder(&old.header.token)).join("old");
+            let target = self.path(&names::replacement_folder(old.token())).join("old");
             match self.disk.rename(&output, &target) {
                 Err(error) if !is_gone(&error) => return Err(error).writing(&target),
                 _ => {}
             }
         }
         self.disk.rename(&self.store.root, &output).writing(&output)?;
-        self.disk.sync_parent(&output)?;
-        Ok(Outcome::Finished)
-    }
-
-    /// Writes the last metadata, and folds the blocks' records into the manifest.
-    fn seal(&self) -> Result<()> {
-        let mut manifest = self.store.manifest()?;
-        let damaged = |key: &str| {
-            Error::data(format!(
-                "{} is missing or damaged: run `infer verify --repair`, then the job again",
-                self.path(key).display()
-            ))
-        };
-        // A chunk that has gone since it was recorded, as by a scratch disk's purge, reads as NaN.
-        let recorded: BTreeMap<_, _> = manifest.blocks.iter().flatten().collect();
-        for key in self.store.header.shape.vector_keys() {
-            let bytes = fs::metadata(self.path(&key)).ok().map(|file| file.len());
-            if recorded.get(&key).is_none_or(|checksum| Some(checksum.bytes) != bytes) {
-                return Err(damaged(&key));
-            }
-        }
-        let precision = self.store.precision()?.ok_or_else(|| damaged(PRECISION))?;
-        manifest.closing.insert(PRECISION.into(), Checksum::of(precision.as_bytes()));
-        for (key, document) in documents::closing(&self.store.header, &precision) {
-            let checksum = self.publish(&key, &to_bytes(&document))?;
-            manifest.closing.insert(key, checksum);
-        }
-        self.sync_folders(&manifest.closing)?;
-        self.publish(MANIFEST, &to_bytes(&manifest)).map(drop)
-    }
-}
-
-fn is_still_there(store: &Store) -> bool {
-    matches!(Store::at(&store.root), Ok(Some(now)) if now.header.token == store.header.token)
-}
-
-/// Deletes an unfinished archive, if it is still where it was.
-pub(crate) fn discard(disk: &dyn Disk, partial: &Store) -> Result<()> {
-    match is_still_there(partial) {
-        true => throw_away(disk, &partial.root, &partial.output()),
-        false => Ok(()),
-    }
-}
-
-/// Renames first, so that no process ever finds, or publishes, a half-deleted folder.
-fn throw_away(disk: &dyn Disk, folder: &Path, output: &Path) -> Result<()> {
-    let leftover = beside(output, &format!("{LEFTOVER}{}", unique_name()));
-    match disk.rename(folder, &leftover) {
-        Err(error) if is_gone(&error) => Ok(()),
-        Err(error) => Err(error).writing(folder),
-        Ok(()) => disk.sync_parent(&leftover).and_then(|()| disk.remove_if_present(&leftover)),
-    }
-}
-
-/// Clears what killed processes left in and beside a finished archive. A failure costs only
-/// space, and the next run tries again.
-pub(crate) fn tidy(disk: &dyn Disk, output: &Path) {
-    let with_random_name = |folder: &Path, prefix: &str| -> Vec<_> {
-        let is_match = |name: &str| {
-            let rest = name.strip_prefix(prefix).unwrap_or_default();
-            rest.len() == 16 && rest.bytes().all(|byte| byte.is_ascii_hexdigit())
-        };
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let matches = entries.filter(|entry| is_match(&entry.file_name().to_string_lossy()));
-        matches.map(|entry| entry.path()).collect()
-    };
-    // Without a manifest a repair is under way, and needs its work folder.
-    if output.join(MANIFEST).exists() {
-        for prefix in ["work-", "replace-"] {
-            for folder in with_random_name(&output.join(BOOKKEEPING), prefix) {
-                let _ = disk.remove(&folder);
-            }
-        }
-    }
-    let name = output.file_name().unwrap_or_default().to_string_lossy();
-    for folder in with_random_name(parent(output), &format!("{name}{LEFTOVER}")) {
-        let _ = throw_away(disk, &folder, output);
+        self.disk.sync_parent(&output)
     }
 }

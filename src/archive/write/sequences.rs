@@ -3,21 +3,28 @@
 use std::thread;
 
 use crossbeam_channel::{Sender, bounded};
-use xxhash_rust::xxh3::Xxh3;
+use indicatif::HumanBytes;
 
+use super::staging::{StagedFile, Staging};
 use crate::{
     Error, Result,
-    archive::{
-        Column, Staging,
-        format::{checksum::Checksum, codec::encode, layout::SEQUENCE_CHUNK_ROWS},
+    archive::format::{
+        codec::encode,
+        layout::{Column, SEQUENCE_CHUNK_ROWS},
+        names::SKIPPED,
     },
     tsv,
 };
 
-const SKIPPED: &str = "skipped.tsv";
 /// Threads that compress and write. More than the work needs, since they also wait for the disk.
 const WRITERS: usize = 3;
 const ROWS: usize = SEQUENCE_CHUNK_ROWS as usize;
+/// The most text in the rows of one chunk, which is compressed and read whole. As many titins
+/// have 280 MiB.
+const MAX_CHUNK_TEXT: usize = 512 << 20;
+/// A chunk with more text is written before the next is begun, so that only one is in memory.
+const LARGE_CHUNK_TEXT: usize = 32 << 20;
+const SKIPPED_BUFFER_BYTES: usize = 1 << 20;
 
 /// One row of `Sequences/`.
 pub(crate) struct Row<'a> {
@@ -29,31 +36,74 @@ pub(crate) struct Row<'a> {
     pub(crate) embedded_length: usize,
 }
 
-/// One chunk of every column, in the order of [`Column::ALL`].
+impl Row<'_> {
+    fn texts(&self) -> [(Column, &str); 3] {
+        [
+            (Column::Id, self.id),
+            (Column::Description, self.description),
+            (Column::Sequence, self.sequence),
+        ]
+    }
+
+    fn integers(&self, offset: u64) -> [(Column, u64); 5] {
+        [
+            (Column::Record, self.record),
+            (Column::File, self.file as u64),
+            (Column::Length, self.sequence.len() as u64),
+            (Column::EmbeddedLength, self.embedded_length as u64),
+            (Column::Offset, offset),
+        ]
+    }
+}
+
+/// Strings end to end, and where each ends.
+#[derive(Default)]
+struct Texts {
+    joined: String,
+    ends: Vec<usize>,
+}
+
+/// One chunk of every column.
 #[derive(Default)]
 struct Chunk {
     index: u64,
-    /// The strings end to end, and where each ends.
-    texts: [(String, Vec<usize>); 3],
-    integers: [Vec<i64>; 5],
+    rows: usize,
+    text_bytes: usize,
+    texts: Vec<(Column, Texts)>,
+    integers: Vec<(Column, Vec<i64>)>,
 }
 
 impl Chunk {
-    fn rows(&self) -> usize {
-        self.integers[0].len()
+    fn push(&mut self, row: &Row, offset: u64) {
+        let (texts, integers) = (row.texts(), row.integers(offset));
+        if self.rows == 0 {
+            self.texts = texts.iter().map(|&(column, _)| (column, Texts::default())).collect();
+            self.integers = integers.iter().map(|&(column, _)| (column, Vec::new())).collect();
+        }
+        for ((_, all), (_, text)) in self.texts.iter_mut().zip(texts) {
+            all.joined.push_str(text);
+            all.ends.push(all.joined.len());
+            self.text_bytes += text.len();
+        }
+        for ((_, all), (_, integer)) in self.integers.iter_mut().zip(integers) {
+            all.push(integer.cast_signed());
+        }
+        self.rows += 1;
     }
 
     fn write(self, staging: &Staging) -> Result<()> {
-        let mut arrays = Column::ALL.into_iter().map(|column| column.array(0));
-        for ((text, ends), array) in self.texts.iter().zip(&mut arrays) {
-            let starts = [&0].into_iter().chain(ends);
+        for (column, Texts { mut joined, ends }) in self.texts {
+            joined.shrink_to_fit();
+            let starts = [&0].into_iter().chain(&ends);
             let mut strings: Vec<_> =
-                starts.zip(ends).map(|(&from, &to)| &text[from..to]).collect();
+                starts.zip(&ends).map(|(&from, &to)| &joined[from..to]).collect();
             strings.resize(ROWS, "");
+            let array = column.array(0);
             staging.write(&array.key(self.index), &encode(&array, &strings)?)?;
         }
-        for (mut integers, array) in self.integers.into_iter().zip(arrays) {
+        for (column, mut integers) in self.integers {
             integers.resize(ROWS, 0);
+            let array = column.array(0);
             staging.write(&array.key(self.index), &encode(&array, &integers)?)?;
         }
         Ok(())
@@ -65,10 +115,9 @@ pub(crate) struct SequenceWriter<'a> {
     writers: Sender<Chunk>,
     chunk: Chunk,
     offset: u64,
-    /// Lines of `skipped.tsv` not yet written, and the size and hash of those that are.
-    skipped: Vec<u8>,
-    skipped_bytes: u64,
-    skipped_hash: Xxh3,
+    /// `skipped.tsv`, once a record is left out, and its lines not yet written.
+    skipped: Option<StagedFile<'a>>,
+    skipped_lines: Vec<u8>,
 }
 
 impl<'a> SequenceWriter<'a> {
@@ -95,9 +144,8 @@ impl<'a> SequenceWriter<'a> {
                 writers,
                 chunk: Chunk::default(),
                 offset: 0,
-                skipped: Vec::new(),
-                skipped_bytes: 0,
-                skipped_hash: Xxh3::new(),
+                skipped: None,
+                skipped_lines: Vec::new(),
             };
             let value = fill(&mut writer)?;
             writer.close().map(|()| value)
@@ -106,18 +154,20 @@ impl<'a> SequenceWriter<'a> {
     }
 
     pub(crate) fn push(&mut self, row: &Row) -> Result<()> {
-        let texts = [row.id, row.description, row.sequence];
-        for ((all, ends), text) in self.chunk.texts.iter_mut().zip(texts) {
-            all.push_str(text);
-            ends.push(all.len());
+        let text_bytes: usize = row.texts().iter().map(|(_, text)| text.len()).sum();
+        if self.chunk.text_bytes + text_bytes > MAX_CHUNK_TEXT {
+            return Err(Error::data(format!(
+                "the {} records up to record {} ({:.60}) have more than {} of headers and \
+                 sequences, the most for {ROWS} in a row: shorten the headers, or split the input",
+                self.chunk.rows + 1,
+                row.record + 1,
+                row.id,
+                HumanBytes(MAX_CHUNK_TEXT as u64)
+            )));
         }
-        let (length, embedded) = (row.sequence.len() as u64, row.embedded_length as u64);
-        let integers = [row.record, row.file as u64, length, embedded, self.offset];
-        for (all, integer) in self.chunk.integers.iter_mut().zip(integers) {
-            all.push(integer.cast_signed());
-        }
-        self.offset += embedded;
-        if self.chunk.rows() == ROWS { self.send() } else { Ok(()) }
+        self.chunk.push(row, self.offset);
+        self.offset += row.embedded_length as u64;
+        if self.chunk.rows == ROWS { self.send() } else { Ok(()) }
     }
 
     /// Lists a record that is left out.
@@ -128,36 +178,38 @@ impl<'a> SequenceWriter<'a> {
         id: &str,
         cause: &str,
     ) -> Result<()> {
-        if self.skipped_bytes == 0 && self.skipped.is_empty() {
-            self.skipped.extend(b"record\tfile\tline\tid\tcause\n");
+        let (table, lines) = match &mut self.skipped {
+            Some(table) => (table, &mut self.skipped_lines),
+            none => {
+                self.skipped_lines.extend(b"record\tfile\tline\tid\tcause\n");
+                (none.insert(self.staging.create_file(SKIPPED)?), &mut self.skipped_lines)
+            }
+        };
+        lines.extend(tsv::line(&[&record.to_string(), file, &line.to_string(), id, cause]));
+        if lines.len() >= SKIPPED_BUFFER_BYTES {
+            table.append(lines)?;
+            lines.clear();
         }
-        self.skipped.extend(tsv::line(&[&record.to_string(), file, &line.to_string(), id, cause]));
-        if self.skipped.len() >= 1 << 20 { self.flush_skipped() } else { Ok(()) }
+        Ok(())
     }
 
     fn send(&mut self) -> Result<()> {
         let next = Chunk { index: self.chunk.index + 1, ..Chunk::default() };
+        let chunk = std::mem::replace(&mut self.chunk, next);
+        if chunk.text_bytes > LARGE_CHUNK_TEXT {
+            return chunk.write(self.staging);
+        }
         // The writers leave only after a failure, which `scope` reports in place of this one.
-        let sent = self.writers.send(std::mem::replace(&mut self.chunk, next));
+        let sent = self.writers.send(chunk);
         sent.map_err(|_| Error::environment("the sequences could not be written"))
     }
 
-    fn flush_skipped(&mut self) -> Result<()> {
-        self.staging.append(SKIPPED, &self.skipped)?;
-        self.skipped_hash.update(&self.skipped);
-        self.skipped_bytes += self.skipped.len() as u64;
-        self.skipped.clear();
-        Ok(())
-    }
-
     fn close(mut self) -> Result<()> {
-        if self.chunk.rows() > 0 {
+        if self.chunk.rows > 0 {
             self.send()?;
         }
-        if self.skipped_bytes == 0 && self.skipped.is_empty() {
-            return Ok(());
-        }
-        self.flush_skipped()?;
-        self.staging.close(SKIPPED, Checksum::new(self.skipped_bytes, self.skipped_hash.digest()))
+        let Some(mut table) = self.skipped else { return Ok(()) };
+        table.append(&self.skipped_lines)?;
+        table.close()
     }
 }

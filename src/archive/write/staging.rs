@@ -2,26 +2,29 @@
 
 use std::{
     collections::BTreeSet,
+    fs::{self, File},
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use super::disk::{Writing, parent, unique_name};
+use xxhash_rust::xxh3::Xxh3;
+
+use super::{
+    clear::allow_replacing,
+    disk::{Disk, Writing, parent, unique_name},
+};
 use crate::{
     Result,
     archive::{
-        Checksums, Disk, Header, Store,
         format::{
-            checksum::Checksum,
+            checksum::{Checksum, Checksums},
             documents::{self, to_bytes},
+            header::Header,
+            names::{self, HEADER, INGESTED, LEFTOVER, SCHEMATIC},
         },
-        partial_path,
-        read::store::{HEADER, INGESTED, SCHEMATIC, beside, replacement_folder, work_folder},
+        read::found::Found,
     },
 };
-
-/// What follows an output's name in the name of a folder that is not, or no longer, an archive.
-pub(crate) const LEFTOVER: &str = ".ingest-";
 
 /// The folder is removed on drop, unless it has been published.
 pub(crate) struct Staging<'a> {
@@ -38,6 +41,16 @@ struct Contents {
     files: Checksums,
 }
 
+/// A file that is written piece by piece. It counts once it is closed.
+pub(super) struct StagedFile<'a> {
+    staging: &'a Staging<'a>,
+    key: String,
+    path: PathBuf,
+    file: File,
+    bytes: u64,
+    hash: Xxh3,
+}
+
 impl<'a> Staging<'a> {
     pub(crate) fn create(disk: &'a dyn Disk, output: &Path) -> Result<Self> {
         let absent: Vec<_> = output.ancestors().skip(1).take_while(|path| !path.exists()).collect();
@@ -45,7 +58,7 @@ impl<'a> Staging<'a> {
             disk.ensure_folder(folder)?;
         }
         let token = unique_name();
-        let root = beside(output, &format!("{LEFTOVER}{token}"));
+        let root = names::beside(output, &format!("{LEFTOVER}{token}"));
         disk.create_folder(&root).writing(parent(&root))?;
         let contents = Contents { folders: [root.clone()].into(), ..Contents::default() };
         Ok(Self { disk, output: output.into(), root, token, contents: contents.into() })
@@ -55,7 +68,7 @@ impl<'a> Staging<'a> {
         &self.token
     }
 
-    /// Whether a process that finished the archive has cleared this folder away.
+    /// Whether it was published, or a process that finished the archive has cleared it away.
     pub(crate) fn is_gone(&self) -> bool {
         !self.root.exists()
     }
@@ -74,23 +87,17 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    /// Adds to a file. [`Self::close`] must follow the last addition.
-    pub(crate) fn append(&self, key: &str, bytes: &[u8]) -> Result<()> {
+    pub(super) fn create_file(&self, key: &str) -> Result<StagedFile<'_>> {
         let path = self.root.join(key);
         self.create_folders(parent(&path))?;
-        self.disk.append(&path, bytes).writing(&path)
+        let file = self.disk.create_file(&path).writing(&path)?;
+        Ok(StagedFile { staging: self, key: key.into(), path, file, bytes: 0, hash: Xxh3::new() })
     }
 
-    pub(crate) fn close(&self, key: &str, checksum: Checksum) -> Result<()> {
-        let path = self.root.join(key);
-        self.disk.sync(&path).writing(&path)?;
-        self.contents().files.insert(key.into(), checksum);
-        Ok(())
-    }
-
-    pub(crate) fn write(&self, key: &str, bytes: &[u8]) -> Result<()> {
-        self.append(key, bytes)?;
-        self.close(key, Checksum::of(bytes))
+    pub(super) fn write(&self, key: &str, bytes: &[u8]) -> Result<()> {
+        let mut file = self.create_file(key)?;
+        file.append(bytes)?;
+        file.close()
     }
 
     /// Writes the metadata, and makes every folder that the job will ever need.
@@ -100,24 +107,25 @@ impl<'a> Staging<'a> {
         }
         self.write(HEADER, &to_bytes(header))?;
         self.write(SCHEMATIC, schematic.as_bytes())?;
-        self.create_folders(&self.root.join(work_folder(&self.token)).join("blocks"))?;
-        let contents = self.contents();
-        self.disk.write(&self.root.join(INGESTED), &to_bytes(&contents.files))?;
-        contents.folders.iter().try_for_each(|folder| self.disk.sync(folder).writing(folder))
+        self.create_folders(&self.root.join(names::records_folder(&self.token)))?;
+        let (contents, list) = (self.contents(), self.root.join(INGESTED));
+        self.disk.write(&list, &to_bytes(&contents.files)).writing(&list)?;
+        contents.folders.iter().try_for_each(|folder| self.disk.sync_folder(folder).writing(folder))
+    }
+
+    /// The key, path and checksum of each file that the header alone does not give.
+    pub(super) fn files_from_the_input(&self) -> Vec<(String, PathBuf, Checksum)> {
+        let mut files = self.contents().files.clone();
+        files.retain(|key, _| !names::is_document(key) && key != HEADER);
+        files.into_iter().map(|(key, sum)| (key.clone(), self.root.join(key), sum)).collect()
     }
 
     /// Becomes `O.partial`, with leave to replace `old`, unless another process was first.
-    pub(crate) fn publish(&self, old: Option<&Store>) -> Result<()> {
+    pub(crate) fn publish(&self, old: Option<&Found>) -> Result<()> {
         if let Some(old) = old {
-            self.disk.ensure_folder(&self.root.join(replacement_folder(&old.header.token)))?;
+            allow_replacing(self.disk, &self.root, old)?;
         }
-        let partial = partial_path(&self.output);
-        match self.disk.rename(&self.root, &partial) {
-            Ok(()) => self.disk.sync_parent(&partial),
-            Err(error) if error.kind() == std::io::ErrorKind::DirectoryNotEmpty => Ok(()),
-            Err(_) if partial.exists() => Ok(()),
-            Err(error) => Err(error).writing(&partial),
-        }
+        self.disk.move_if_first(&self.root, &names::partial_path(&self.output))
     }
 }
 
@@ -125,5 +133,21 @@ impl Drop for Staging<'_> {
     fn drop(&mut self) {
         // Whatever stays is cleared when the archive is finished.
         let _ = self.disk.remove(&self.root);
+    }
+}
+
+impl StagedFile<'_> {
+    pub(super) fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.hash.update(bytes);
+        self.bytes += bytes.len() as u64;
+        self.staging.disk.append(&self.file, &self.path, bytes).writing(&self.path)
+    }
+
+    pub(super) fn close(self) -> Result<()> {
+        let Self { staging, key, path, file, bytes, hash } = self;
+        let written = staging.disk.commit(file, &path).and_then(|()| fs::metadata(&path));
+        let checksum = Checksum::new(bytes, hash.digest()).stamped(&written.writing(&path)?);
+        staging.contents().files.insert(key, checksum);
+        Ok(())
     }
 }

@@ -7,13 +7,16 @@ use std::{collections::BTreeSet, path::Path};
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
-use super::{choose_signal, extension, pending::Pending, provenance};
+use super::{choose_signal, extension, provenance};
 use crate::{
     Error, Result,
     archive::{Archive, Column, Signal},
+    output::{Kind, Pending},
     progress::{Progress, Unit},
 };
 
+/// As in page.html. An earlier plot is known by it.
+const TITLE: &str = "<title>Protein embeddings</title>";
 const COMPONENTS: usize = 4;
 /// A longer id or description would fill the window, and is cut.
 const SHOWN_CHARS: usize = 1000;
@@ -59,7 +62,9 @@ pub(crate) fn plot(
             archive.header().shape.pooling[0]
         )));
     }
-    let mut pending = Pending::create(file)?;
+    let starts = |start: &[u8]| String::from_utf8_lossy(start).contains(TITLE);
+    let mut pending =
+        Pending::create(file, Kind { name: "a page from `infer plot`", starts: &starts })?;
     let rows = sample.rows(archive.proteins());
     let all = format!("{} proteins", HumanCount(archive.proteins()));
     let drawn = match rows.len() as u64 {
@@ -75,7 +80,7 @@ pub(crate) fn plot(
     let data = json!({
         "title": archive.store().root.file_name().unwrap_or_default().to_string_lossy(),
         "subtitle": format!("Centred PCA of {}: {drawn}", signal.name()),
-        "provenance": facts(archive, &signal)?,
+        "provenance": facts(archive, &signal),
         "ids": texts(Column::Id)?,
         "descriptions": texts(Column::Description)?,
         "lengths": lengths,
@@ -109,7 +114,7 @@ fn components(
     Ok(components.collect())
 }
 
-fn facts(archive: &Archive, signal: &Signal) -> Result<Vec<(&'static str, String)>> {
+fn facts(archive: &Archive, signal: &Signal) -> Vec<(&'static str, String)> {
     let (inputs, counts) = (&archive.header().provenance.inputs, &archive.header().counts);
     // Pages get passed around, and the folders of one's own disk mean nothing to others.
     let names = inputs.iter().take(SHOWN_INPUTS).filter_map(|path| path.rsplit('/').next());
@@ -117,7 +122,13 @@ fn facts(archive: &Archive, signal: &Signal) -> Result<Vec<(&'static str, String
     if inputs.len() > SHOWN_INPUTS {
         named += &format!(" and {} more", inputs.len() - SHOWN_INPUTS);
     }
-    let mut facts = provenance(archive, signal)?;
+    let mut facts = provenance(archive, signal);
+    // Only a Hugging Face id has a revision.
+    if archive.header().provenance.revision.is_none() {
+        for (_, model) in facts.iter_mut().filter(|(name, _)| *name == "model") {
+            *model = Path::new(model).file_name().unwrap_or_default().display().to_string();
+        }
+    }
     facts.push(("input", named));
     let counts = [
         ("truncated", counts.truncated),
@@ -126,7 +137,7 @@ fn facts(archive: &Archive, signal: &Signal) -> Result<Vec<(&'static str, String
     ];
     let counts = counts.into_iter().filter(|&(_, count)| count > 0);
     facts.extend(counts.map(|(name, count)| (name, HumanCount(count).to_string())));
-    Ok(facts)
+    facts
 }
 
 fn shorten(text: &str) -> String {

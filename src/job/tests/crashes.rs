@@ -3,7 +3,7 @@
 use std::{io, sync::atomic::AtomicUsize};
 
 use super::{
-    disks::{Operation, crash_states, restore, snapshot},
+    disks::{LateFailure, Operation, crash_states, restore, snapshot},
     *,
 };
 use crate::ErrorKind;
@@ -16,7 +16,7 @@ fn survives_every_crash(scene: &Scene) {
         restore(&scene.disk(), state);
         let found = scene.arrays();
         assert!(found.is_none() || found == old || found.as_ref() == Some(&expected));
-        let recorded = Store::at(&archive::partial_path(scene.output())).unwrap();
+        let recorded = Store::find(&archive::partial_path(scene.output())).ok();
         let missing = recorded.map_or(3, |partial| partial.missing_blocks().len() as u64);
         assert!(3 - scene.run(&Unsynced).unwrap().blocks_found_done <= missing);
         scene.assert_done(&expected);
@@ -42,7 +42,7 @@ fn a_job_that_reported_success_survives_a_power_cut() {
         // A mark that is durable at once shows which states come after the job's end.
         before_the_end = snapshot(&scene.disk());
         disk.create_folder(&scene.output().join("mark")).unwrap();
-        disk.sync(scene.output()).unwrap();
+        disk.sync_folder(scene.output()).unwrap();
     });
     let marked: Vec<_> =
         states.iter().filter(|tree| tree.keys().any(|path| path.ends_with("mark"))).collect();
@@ -81,14 +81,40 @@ fn the_failure_of_any_operation_is_reported_as_the_disks_and_loses_nothing() {
 }
 
 #[test]
+fn a_write_that_is_reported_lost_at_sync_or_at_close_is_the_disks_failure() {
+    let (scene, expected) = (Scene::new(), uninterrupted());
+    let start = snapshot(&scene.disk());
+    for is_told_at_sync in [true, false] {
+        for_each_operation(|failing| {
+            restore(&scene.disk(), &start);
+            let countdown = (failing as isize).into();
+            let disk = LateFailure { countdown, is_told_at_sync, owed: None.into() };
+            let outcome = scene.run(&disk);
+            let has_failed = disk.countdown.into_inner() < 0;
+            if has_failed {
+                let error = outcome.unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::Environment, "{error}");
+                assert!(error.to_string().contains("quota"), "{error}");
+                assert!(!scene.output().exists());
+                scene.run(&Unsynced).unwrap();
+            }
+            scene.assert_done(&expected);
+            has_failed
+        });
+    }
+}
+
+#[test]
 fn a_disk_without_hard_links_works() {
-    let scene = Scene::new();
-    let disk = Hooked(|name: &str, _: &Path, operation: Operation| match name {
-        "link" => Err(io::ErrorKind::Unsupported.into()),
-        _ => operation(),
-    });
-    scene.run(&disk).unwrap();
-    scene.assert_done(&uninterrupted());
+    for refusal in [io::ErrorKind::Unsupported, io::ErrorKind::CrossesDevices] {
+        let scene = Scene::new();
+        let disk = Hooked(|name: &str, _: &Path, operation: Operation| match name {
+            "link" => Err(refusal.into()),
+            _ => operation(),
+        });
+        scene.run(&disk).unwrap();
+        scene.assert_done(&uninterrupted());
+    }
 }
 
 #[test]
@@ -99,13 +125,7 @@ fn a_repair_recovers_from_a_crash_after_any_operation() {
     let chunk = scene.output().join(format!("Experiments/{signal}/data/1.0"));
     // Another chunk's bytes decode without complaint.
     fs::copy(chunk.with_file_name("0.0"), &chunk).unwrap();
-    let repair = |disk: &dyn Disk| {
-        let store = Store::find(scene.output()).unwrap();
-        let (_, damage) = archive::verify(&store, &Silent).unwrap();
-        if !damage.is_empty() {
-            archive::repair(disk, &store, &damage).unwrap();
-        }
-    };
+    let repair = |disk: &dyn Disk| scene.repair(disk);
     for state in &crash_states(&scene.disk(), repair) {
         restore(&scene.disk(), state);
         // A run too early may refuse, but must not pass the damage off as sound.

@@ -1,13 +1,20 @@
 //! Disks that fail, pause, or lose power.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     ffi::OsString,
     fs::{self, File},
-    io,
-    os::unix::fs::MetadataExt,
+    io::{self, Seek},
+    os::{
+        fd::{AsRawFd, RawFd},
+        unix::fs::MetadataExt,
+    },
     path::{Path, PathBuf},
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicIsize, Ordering},
+    },
 };
 
 use crate::archive::Disk;
@@ -16,8 +23,52 @@ use crate::archive::Disk;
 pub(super) struct Unsynced;
 
 impl Disk for Unsynced {
-    fn sync(&self, path: &Path) -> io::Result<()> {
+    fn sync_file(&self, _: &File, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
         fs::metadata(path).map(drop)
+    }
+}
+
+/// Drops the bytes of one write, as a network file system over its quota does, and says so only
+/// to the descriptor that wrote them: when it is synced, or else when it is closed.
+pub(super) struct LateFailure {
+    /// The writes that are yet to succeed.
+    pub(super) countdown: AtomicIsize,
+    pub(super) is_told_at_sync: bool,
+    pub(super) owed: Mutex<Option<RawFd>>,
+}
+
+impl LateFailure {
+    fn tell(&self, file: &File) -> io::Result<()> {
+        match self.owed.lock().unwrap().take_if(|owed| *owed == file.as_raw_fd()) {
+            Some(_) => Err(io::ErrorKind::QuotaExceeded.into()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Disk for LateFailure {
+    fn append(&self, file: &File, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        if self.countdown.fetch_sub(1, Ordering::SeqCst) != 0 {
+            return Unsynced.append(file, path, bytes);
+        }
+        *self.owed.lock().unwrap() = Some(file.as_raw_fd());
+        Ok(())
+    }
+
+    fn sync_file(&self, file: &File, _: &Path) -> io::Result<()> {
+        if self.is_told_at_sync { self.tell(file) } else { Ok(()) }
+    }
+
+    fn close(&self, file: File, _: &Path) -> io::Result<()> {
+        self.tell(&file)
+    }
+
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        Unsynced.sync_folder(path)
     }
 }
 
@@ -31,12 +82,29 @@ impl<F: Fn(&str, &Path, Operation) -> io::Result<()> + Sync> Disk for Hooked<F> 
         self.0("create_folder", path, &|| Unsynced.create_folder(path))
     }
 
-    fn append(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        self.0("append", path, &|| Unsynced.append(path, bytes))
+    fn create_file(&self, path: &Path) -> io::Result<File> {
+        let file = OnceCell::new();
+        self.0("create_file", path, &|| Unsynced.create_file(path).map(|it| drop(file.set(it))))?;
+        Ok(file.into_inner().expect("a hook that succeeds has carried the operation out"))
     }
 
-    fn sync(&self, path: &Path) -> io::Result<()> {
-        self.0("sync", path, &|| Unsynced.sync(path))
+    fn append(&self, file: &File, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.0("append", path, &|| Unsynced.append(file, path, bytes))
+    }
+
+    /// The hook gets the descriptor's own file, and "sync" only if it wrote all of that.
+    fn sync_file(&self, mut file: &File, _: &Path) -> io::Result<()> {
+        let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        let wrote_all = file.stream_position()? == file.metadata()?.len();
+        self.0(if wrote_all { "sync" } else { "sync of another's writes" }, &path, &|| Ok(()))
+    }
+
+    fn close(&self, _: File, path: &Path) -> io::Result<()> {
+        self.0("close", path, &|| Ok(()))
+    }
+
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        self.0("sync", path, &|| Unsynced.sync_folder(path))
     }
 
     fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -119,6 +187,9 @@ pub(super) fn crash_states(root: &Path, work: impl FnOnce(&dyn Disk)) -> BTreeSe
     work(&Hooked(|name: &str, path: &Path, operation: Operation| {
         let (durable, states, random) = &mut *state.lock().unwrap();
         operation()?;
+        if name == "close" {
+            return Ok(());
+        }
         if name == "sync" {
             durable.look_at(path, false);
         }

@@ -1,6 +1,7 @@
 //! The protocol by which a job survives crashes, failures and other processes.
 
 mod crashes;
+mod damage;
 mod disks;
 mod races;
 
@@ -9,7 +10,7 @@ use std::{fs, path::PathBuf};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Archive, archive::Column};
+use crate::{Archive, archive::Column, config::Shard};
 use disks::{Hooked, Unsynced};
 
 const FASTA: &str = ">a\nMKTAYIAK\n>bad\nMK:T\n>b\nGSH\n>c\nWWC\n>d\nPEPTIDE\n>e\nMKV\n";
@@ -58,10 +59,31 @@ impl Scene {
         run_on(&self.settings, disk)
     }
 
+    /// Does shard 0 of 2, which leaves block 1.
+    fn half_done(&self) -> Store {
+        let mut settings = self.settings.clone();
+        settings.run.shard = Some(Shard { index: 0, count: 2 });
+        assert_eq!(run_on(&settings, &Unsynced).unwrap().missing_blocks, [1]);
+        Store::find(&archive::partial_path(self.output())).unwrap()
+    }
+
+    /// As `infer verify --repair`.
+    fn repair(&self, disk: &dyn Disk) {
+        let found = Found::find(self.output()).unwrap();
+        let findings = match &found {
+            Found::Archive(store) => archive::check(store, Depth::Everything, &Silent).map(Some),
+            Found::Remains(_) => Ok(None),
+        };
+        let findings = findings.unwrap();
+        if findings.as_ref().is_none_or(|findings| !findings.damage.is_empty()) {
+            archive::repair(disk, &found, findings.as_ref()).unwrap();
+        }
+    }
+
     /// The arrays of `O`, if it exists, in which case it must be sound.
     fn arrays(&self) -> Option<Arrays> {
         let archive = self.output().exists().then(|| Archive::open(self.output()).unwrap())?;
-        assert_eq!(archive::verify(archive.store(), &Silent).unwrap().1, []);
+        assert_eq!(archive::check(archive.store(), Depth::Everything, &Silent).unwrap().damage, []);
         let shape = &archive.header().shape;
         Some((
             archive.texts(Column::Sequence).rows(0..shape.proteins).unwrap(),

@@ -6,7 +6,6 @@ use super::{
     disks::{Operation, restore, snapshot},
     *,
 };
-use crate::config::Shard;
 
 /// Runs `slow` once for each of its operations that `is_relevant` picks, with `fast` just before it.
 fn race(
@@ -21,7 +20,12 @@ fn race(
         let (count, turn) = (AtomicUsize::new(0), Mutex::new(()));
         slow(&Hooked(|name: &str, path: &Path, operation: Operation| {
             let _turn = turn.lock().unwrap();
-            if is_relevant(name, path) && count.fetch_add(1, Ordering::SeqCst) == moment {
+            // Nothing that another process does can change what these do.
+            let is_private = matches!(name, "append" | "close");
+            if !is_private
+                && is_relevant(name, path)
+                && count.fetch_add(1, Ordering::SeqCst) == moment
+            {
                 fast();
             }
             operation()
@@ -63,26 +67,19 @@ fn the_ingester_that_loses_joins_the_other() {
     race(&scene, all_but_metadata, |disk| completes(&scene, disk), fast);
 }
 
-/// Does shard 0 of 2, which leaves block 1.
-fn half_done(scene: &Scene) -> Store {
-    let mut settings = scene.settings.clone();
-    settings.run.shard = Some(Shard { index: 0, count: 2 });
-    assert_eq!(run_on(&settings, &Unsynced).unwrap().missing_blocks, [1]);
-    Store::at(&archive::partial_path(scene.output())).unwrap().unwrap()
-}
-
 #[test]
 fn two_finishers_replace_the_old_archive_once() {
     let scene = Scene::overwriting();
     // Every block is recorded, and nothing of the finish is done.
     let unfinishing = Hooked(|name: &str, path: &Path, operation: Operation| {
-        match name == "link" && path.ends_with(".zmetadata") {
+        match name == "rename" && path.ends_with(".zmetadata") {
             true => Err(std::io::ErrorKind::Other.into()),
             false => operation(),
         }
     });
     scene.run(&unfinishing).unwrap_err();
-    let finishes = |disk: &dyn Disk| assert!(finish(scene.output(), disk).unwrap().complete);
+    let finishes =
+        |disk: &dyn Disk| assert!(finish(scene.output(), disk, &Silent).unwrap().complete);
     race(&scene, |_, _| true, finishes, || finishes(&Unsynced));
 }
 
@@ -96,29 +93,72 @@ fn publish(partial: &Partial, value: f32) -> crate::Result<crate::archive::Check
     partial.publish_chunk(1, signal, 1, &chunk.encode()?)
 }
 
-#[test]
-fn of_two_writers_with_different_bits_the_first_wins_and_both_record_its_checksum() {
-    let scene = Scene::new();
-    let partial = Partial::new(&Unsynced, half_done(&scene));
-    let shape = &partial.store.header.shape;
-    let first = publish(&partial, 1.0).unwrap();
-    let second = publish(&partial, 2.0).unwrap();
-    partial.record_block(1, &second).unwrap();
-    partial.record_block(1, &first).unwrap();
-    assert_eq!(partial.finish().unwrap(), Outcome::Finished);
+/// The value that fills the second block's pooled chunk.
+fn published(scene: &Scene) -> f32 {
     let pooled = scene.arrays().unwrap().1;
-    assert_eq!(pooled[2 * shape.width..4 * shape.width], vec![1.0; 2 * shape.width]);
+    pooled[pooled.len() / 2]
+}
+
+#[test]
+fn two_writers_with_different_bits_leave_a_sound_archive_whoever_records_the_block() {
+    for recorder in [0, 1] {
+        let scene = Scene::new();
+        let partial = Partial::new(&Unsynced, scene.half_done());
+        let chunks = [1.0, 2.0].map(|value| publish(&partial, value).unwrap());
+        partial.record_block(1, &chunks[recorder]).unwrap();
+        partial.record_block(1, &chunks[1 - recorder]).unwrap();
+        publish(&partial, 3.0).unwrap();
+        assert_eq!(partial.finish(&Silent).unwrap(), Outcome::Finished);
+        assert_eq!(published(&scene), 2.0);
+    }
+}
+
+#[test]
+fn a_writer_that_saw_its_block_undone_cannot_replace_a_chunk_after_the_last_check() {
+    let scene = Scene::new();
+    let store = scene.half_done();
+    let first = publish(&Partial::new(&Unsynced, store.clone()), 1.0).unwrap();
+    // The finisher stops after sealing, before it has removed the work folder.
+    let stalling = Hooked(|name: &str, path: &Path, operation: Operation| {
+        let is_work_folder = path.file_name().unwrap().to_string_lossy().starts_with("work-");
+        match name == "remove" && is_work_folder || path == scene.output() {
+            true => Err(std::io::ErrorKind::Other.into()),
+            false => operation(),
+        }
+    });
+    let slow = Hooked(|name: &str, _: &Path, operation: Operation| {
+        if name == "rename" {
+            let fast = Partial::new(&stalling, store.clone());
+            fast.record_block(1, &first).unwrap();
+            fast.finish(&Silent).unwrap_err();
+        }
+        operation()
+    });
+    publish(&Partial::new(&slow, store.clone()), 2.0).unwrap();
+    assert_eq!(scene.run(&Unsynced).unwrap().tokens, 0);
+    assert_eq!(published(&scene), 1.0);
+}
+
+#[test]
+fn two_processes_mend_one_archive() {
+    let scene = Scene::new();
+    let root = scene.half_done().root;
+    for key in [".infer/job.json", "Sequences/id/0", "Experiments/mean_layer03/data/2.0"] {
+        fs::remove_file(root.join(key)).unwrap();
+    }
+    let is_shared = |_: &str, path: &Path| !path.to_string_lossy().contains(".ingest-");
+    race(&scene, is_shared, |disk| completes(&scene, disk), || completes(&scene, &Unsynced));
 }
 
 #[test]
 fn a_straggler_cannot_write_into_another_jobs_archive() {
     let mut scene = Scene::new();
-    let straggler = Partial::new(&Unsynced, half_done(&scene));
+    let straggler = Partial::new(&Unsynced, scene.half_done());
     (scene.settings.run.overwrite, scene.settings.input.max_residues) = (true, 4);
-    half_done(&scene);
+    scene.half_done();
     let before = snapshot(&scene.disk());
     publish(&straggler, 1.0).unwrap_err();
-    straggler.finish().unwrap_err();
+    straggler.finish(&Silent).unwrap_err();
     assert!(!straggler.is_overtaken());
     assert_eq!(snapshot(&scene.disk()), before);
 }
@@ -132,7 +172,7 @@ fn the_cpu_does_not_continue_a_job_begun_in_f16() {
     assert_eq!(partial.claim_precision("f16").unwrap(), "f16");
     assert_eq!(partial.claim_precision("f32").unwrap(), "f16");
     let error = scene.run(&Unsynced).unwrap_err().to_string();
-    assert!(error.contains("begun in f16 on a GPU, and the CPU cannot continue it"), "{error}");
+    assert!(error.contains("begun in f16, which needs a GPU"), "{error}");
 
     (scene.settings.run.precision, scene.settings.run.overwrite) = (Some(Precision::F32), true);
     scene.run(&Unsynced).unwrap();
