@@ -3,9 +3,12 @@
 mod options;
 mod results;
 
-use std::sync::{
-    Mutex, MutexGuard, TryLockError,
-    atomic::{AtomicU32, Ordering},
+use std::{
+    sync::{
+        Mutex, MutexGuard, TryLockError,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::{Duration, Instant},
 };
 
 pub use options::ModelOptions;
@@ -60,8 +63,6 @@ pub struct Model {
 struct Workers {
     engines: Vec<Box<dyn Engine>>,
     threads: Threads,
-    /// Why the engines cannot be trusted again.
-    failure: Option<Error>,
 }
 
 impl Model {
@@ -101,7 +102,7 @@ impl Model {
             cut: Cut { max_residues, overlap },
             device: devices.name(),
             precision,
-            workers: Mutex::new(Workers { engines, threads, failure: None }),
+            workers: Mutex::new(Workers { engines, threads }),
             process: AtomicU32::new(std::process::id()),
         })
     }
@@ -183,7 +184,7 @@ impl Model {
             residues: sequences.iter().filter(|_| request.rows).map(room).collect(),
         };
         let mut workers = self.workers()?;
-        let Workers { engines, threads, failure } = &mut *workers;
+        let Workers { engines, threads } = &mut *workers;
         let capacity = smallest_capacity(engines);
         let produce = |emit: &mut Emit| {
             let mut collator = Collator::new(cut, capacity, &request, threads, emit);
@@ -193,20 +194,16 @@ impl Model {
             collator.flush()
         };
         let mut joiner = Joiner::new(&request, width);
-        let mut is_ours = false;
 
         let tokens = sequences.iter().map(|sequence| cut.tokens(sequence.len())).sum();
         progress.begin("embedding", Some(tokens), Unit::Tokens);
         let outcome = schedule(engines, produce, |collated, output| {
-            let taken = joiner.take(collated, &output, &mut results);
-            taken.and_then(|()| progress.check_stop()).inspect_err(|_| is_ours = true)
+            joiner.take(collated, &output, &mut results)?;
+            progress.check_stop()
         });
         progress.end();
-        if let Err(error) = &outcome
-            && !is_ours
-            && error.kind() != crate::ErrorKind::OutOfMemory
-        {
-            *failure = Some(error.clone().context("load the model again, since a call has failed"));
+        for engine in engines {
+            engine.take_fallback(progress);
         }
         outcome.map(|_| results)
     }
@@ -215,21 +212,28 @@ impl Model {
     fn workers(&self) -> Result<MutexGuard<'_, Workers>> {
         let unusable = |why| Error::usage(format!("{why}: load the model again"));
         let panicked = || unusable("an earlier call ended in a panic");
-        let workers = if self.process.load(Ordering::Acquire) == std::process::id() {
-            self.workers.lock().map_err(|_| panicked())?
-        } else {
-            // The thread that held the lock at the fork is not there to release it.
-            let mut workers = self.workers.try_lock().map_err(|error| match error {
-                TryLockError::WouldBlock => unusable("this process was forked during a call"),
-                TryLockError::Poisoned(_) => panicked(),
-            })?;
-            let threads = Threads::new(Some(workers.threads.count()))?;
-            workers.engines.iter_mut().try_for_each(|engine| engine.after_fork(&threads))?;
-            workers.threads.replace_after_fork(&threads);
-            self.process.store(std::process::id(), Ordering::Release);
-            workers
-        };
-        workers.failure.clone().map_or(Ok(workers), Err)
+        let is_ours = || self.process.load(Ordering::Acquire) == std::process::id();
+        // In a forked child the lock is held by a sibling that is starting new threads, or else
+        // for ever, by a thread that is gone.
+        let patience = Instant::now() + Duration::from_secs(1);
+        while !is_ours() {
+            match self.workers.try_lock() {
+                Ok(workers) if is_ours() => return Ok(workers),
+                Ok(mut workers) => {
+                    let threads = Threads::new(Some(workers.threads.count()))?;
+                    workers
+                        .engines
+                        .iter_mut()
+                        .try_for_each(|engine| engine.after_fork(&threads))?;
+                    workers.threads.replace_after_fork(&threads);
+                    self.process.store(std::process::id(), Ordering::Release);
+                }
+                Err(TryLockError::Poisoned(_)) => return Err(panicked()),
+                Err(_) if Instant::now() < patience => std::thread::sleep(Duration::from_millis(5)),
+                Err(_) => return Err(unusable("this process was forked during a call")),
+            }
+        }
+        self.workers.lock().map_err(|_| panicked())
     }
 }
 

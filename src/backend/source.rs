@@ -1,6 +1,9 @@
 //! Parameters on their way to a back end.
 
+use std::cell::RefCell;
+
 use candle_core::{DType, Tensor};
+use rayon::prelude::*;
 
 use crate::{Result, error::TensorResult};
 
@@ -23,6 +26,37 @@ pub(crate) trait LinearSource: Sync {
 
     /// `[outputs]`: zeros, if the linear has no bias.
     fn bias(&self) -> Result<Vec<f32>>;
+}
+
+/// Has the threads of the current pool read rows of `source`, from row `first` on, and gives each
+/// piece of them to `take` with its part of `target`, which holds `row_size` values for each row.
+/// Pieces are whole multiples of `group` rows, but for the last. Ends early if `take` gives false.
+pub(super) fn read_in_pieces<T: Send>(
+    source: &dyn LinearSource,
+    first: usize,
+    (target, row_size): (&mut [T], usize),
+    group: usize,
+    take: impl Fn(&[f32], &mut [T]) -> bool + Sync,
+) -> Result<bool> {
+    /// About as many weights as stay in the second-level cache while they are converted.
+    const PIECE_VALUES: usize = 32 << 10;
+    thread_local!(static ROWS: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) });
+
+    let [outputs, inputs] = source.shape();
+    let piece_rows = (PIECE_VALUES / inputs).max(1).next_multiple_of(group);
+    let read = |(index, part): (usize, &mut [T])| {
+        let first = first + index * piece_rows;
+        let count = (part.len() / row_size).min(outputs - first) * inputs;
+        // Taken out, not borrowed: reading may run other tasks of the pool on this thread.
+        let mut rows = ROWS.take();
+        rows.resize(rows.len().max(count), 0.0);
+        let outcome =
+            source.read_rows(first, &mut rows[..count]).map(|()| take(&rows[..count], part));
+        ROWS.set(rows);
+        outcome
+    };
+    let outcomes = target.par_chunks_mut(piece_rows * row_size).enumerate().map(read);
+    outcomes.find_any(|outcome| !matches!(outcome, Ok(true))).unwrap_or(Ok(true))
 }
 
 /// The values of a tensor of any shape, row by row.

@@ -1,6 +1,6 @@
 //! The one pool of threads of a job or a model.
 //!
-//! rayon's global pool is not used: a forked child would wait for its threads for ever.
+//! No work goes to rayon's global pool: a forked child would wait for its threads for ever.
 
 use std::sync::Arc;
 

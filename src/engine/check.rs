@@ -27,6 +27,9 @@ fn limit(precision: Precision) -> f64 {
     }
 }
 
+/// A single row may err by so many times the limit, since its error does not average out.
+const ROW_ALLOWANCE: f64 = 3.0;
+
 /// `|found - expected| / |expected|` in the L2 norm. Infinite if either has a non-finite value.
 pub(crate) fn relative_error(found: &[f32], expected: &[f32]) -> f64 {
     let (mut difference, mut size) = (0.0, 0.0);
@@ -287,7 +290,8 @@ fn submit<B: Probe>(backend: &B, space: &mut B::Workspace, batch: &Batch) -> Res
     backend.submit(space)
 }
 
-/// Queues all `batches` as a job does, with no wait between them, and compares every span.
+/// Queues all `batches` as a job does, with no wait between them. It compares the results of every
+/// span, and every row of the last batch: a wrong one would hardly move its sequence's mean.
 fn check_in_flight<B: Probe>(
     encoder: &Encoder<B>,
     space: &mut B::Workspace,
@@ -308,6 +312,14 @@ fn check_in_flight<B: Probe>(
         backend.wait(space, &mut output)?;
         let all: Vec<_> = (0..copies.samples.len()).collect();
         judge.compare_output(copies, &all, &output)?;
+    }
+    let Some(last) = batches.last() else { return Ok(()) };
+    for (span, sample) in last.samples.iter().enumerate() {
+        let found = backend.read(space, Buffer::Stream, last.batch.spans[span].rows.clone())?;
+        let expected = sample.steps.last().expect("a trace shows at least the embedding");
+        for (found, expected) in found.chunks(judge.width).zip(expected.chunks(judge.width)) {
+            judge.error_within(ROW_ALLOWANCE, last, span, found, expected)?;
+        }
     }
     Ok(())
 }
@@ -351,11 +363,23 @@ impl Judge {
         found: &[f32],
         expected: &[f32],
     ) -> Result<()> {
+        self.worst = self.worst.max(self.error_within(1.0, copies, span, found, expected)?);
+        Ok(())
+    }
+
+    /// The error of `found`, unless it is over `allowance` times the limit.
+    fn error_within(
+        &self,
+        allowance: f64,
+        copies: &Copies,
+        span: usize,
+        found: &[f32],
+        expected: &[f32],
+    ) -> Result<f64> {
         let precision = self.precision;
-        let (error, limit) = (relative_error(found, expected), limit(precision));
+        let (error, limit) = (relative_error(found, expected), allowance * limit(precision));
         if error <= limit {
-            self.worst = self.worst.max(error);
-            return Ok(());
+            return Ok(error);
         }
         if !expected.iter().all(|value| value.is_finite()) {
             return Err(Error::data(

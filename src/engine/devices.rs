@@ -4,11 +4,11 @@ use std::thread;
 
 use serde::Serialize;
 
-use super::{Fallback, Wanted, gpus::Gpus};
+use super::{Engine, Fallback, Runner, Wanted, gpus::Gpus};
 use crate::{
     Error, Result,
     backend::{Capacity, MAX_OUTPUT_BYTES, Precision, Threads, cpu::Cpu},
-    model::{Architecture, Encoder, Engine, Family, Request, Runner, Weights},
+    model::{Architecture, Encoder, Family, Request, Weights},
     progress::Progress,
 };
 

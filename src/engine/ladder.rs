@@ -8,11 +8,9 @@ use serde::Serialize;
 use super::check::Stage;
 use crate::{
     Error,
-    backend::{
-        Precision,
-        cuda::{Attention, Bias, Matmul, Method, Residual, Way},
-    },
+    backend::cuda::{Attention, Bias, Card, Matmul, Method, Residual, Way},
     model::Step,
+    progress::Progress,
 };
 
 /// How many of the heuristic's algorithms are tried. A fault in so many is not the algorithm's.
@@ -28,9 +26,23 @@ pub(crate) struct Wanted {
 /// A rung that was taken, as a summary records it.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Fallback {
-    pub(super) device: String,
+    device: String,
     pub(super) fallback: &'static str,
-    pub(super) cause: String,
+    cause: String,
+}
+
+impl Fallback {
+    /// Warns that `card` goes on with `remedy`, and returns the record of that.
+    pub(super) fn take(
+        card: &Card,
+        rung: Rung,
+        remedy: &dyn fmt::Display,
+        cause: String,
+        progress: &dyn Progress,
+    ) -> Self {
+        progress.warn(&format!("{card}: {cause}. Trying {remedy}, which may be slower."));
+        Self { device: format!("cuda:{}", card.index), fallback: rung.key(), cause }
+    }
 }
 
 impl fmt::Display for Fallback {
@@ -43,55 +55,50 @@ impl fmt::Display for Fallback {
 pub(super) enum Rung {
     PlainAttention,
     ResidualInNorm,
-    NextAlgorithm(Matmul),
-    SeparateBias(Matmul),
+    NextAlgorithm,
+    SeparateBias,
     /// If there is one. All its linears start again from the top.
     NextLibrary,
+    /// Not chosen, but taken by the back end for a batch that the chosen algorithm refuses.
+    Substitute,
 }
 
 impl Rung {
-    /// The answer to a failure of `stage`. `algorithms` counts those that cuBLASLt offers.
+    /// The answer to a failure of `stage`, and the method that it leads to. `algorithms` counts
+    /// those that cuBLASLt offers.
     pub(super) fn after(
         stage: Stage,
-        method: &Method,
+        method: Method,
         wanted: Wanted,
-        algorithms: impl FnOnce(Matmul) -> usize,
-    ) -> Option<Self> {
-        let suspects = Suspects::of(stage, method);
+        algorithms: impl Fn(Matmul) -> usize,
+    ) -> Option<(Self, Method)> {
+        let suspects = Suspects::of(stage, &method);
         if suspects.flash && wanted.attention.is_none() {
-            return Some(Self::PlainAttention);
+            return Some((Self::PlainAttention, method.with_attention(Attention::Plain)));
         }
         if suspects.residual && wanted.residual.is_none() {
-            return Some(Self::ResidualInNorm);
+            return Some((Self::ResidualInNorm, method.with_residual(Residual::InNorm)));
         }
-        if stage == Stage::InFlight {
-            return Some(Self::NextLibrary);
+        let (mut next_algorithm, mut separate_bias) = (method, method);
+        for &matmul in suspects.matmuls {
+            let way = method.way(matmul);
+            if way.rank + 1 < algorithms(matmul).min(MOST_ALGORITHMS) {
+                next_algorithm = next_algorithm.with_way(matmul, Way { rank: way.rank + 1, ..way });
+            }
+            if way.bias == Bias::Fused && !method.leaves_to_norm(matmul) {
+                separate_bias =
+                    separate_bias.with_way(matmul, Way { rank: 0, bias: Bias::Separate });
+            }
         }
-        let matmul = matmul_of(stage)?;
-        let way = method.way(matmul);
-        if way.rank + 1 < algorithms(matmul).min(MOST_ALGORITHMS) {
-            Some(Self::NextAlgorithm(matmul))
-        } else if way.bias == Bias::Fused && !method.leaves_to_norm(matmul) {
-            Some(Self::SeparateBias(matmul))
+        if next_algorithm != method {
+            Some((Self::NextAlgorithm, next_algorithm))
+        } else if separate_bias != method {
+            Some((Self::SeparateBias, separate_bias))
+        } else if suspects.matmuls.is_empty() {
+            None
         } else {
-            Some(Self::NextLibrary)
-        }
-    }
-
-    pub(super) fn apply(self, method: Method, wanted: Wanted) -> Method {
-        match self {
-            Self::PlainAttention => method.with_attention(Attention::Plain),
-            Self::ResidualInNorm => method.with_residual(Residual::InNorm),
-            Self::NextAlgorithm(matmul) => {
-                let way = method.way(matmul);
-                method.with_way(matmul, Way { rank: way.rank + 1, ..way })
-            }
-            Self::SeparateBias(matmul) => {
-                method.with_way(matmul, Way { rank: 0, bias: Bias::Separate })
-            }
-            Self::NextLibrary => {
-                Method::new(method.attention, wanted.residual.unwrap_or(Residual::InLinear))
-            }
+            let residual = wanted.residual.unwrap_or(Residual::InLinear);
+            Some((Self::NextLibrary, Method::new(method.attention, residual)))
         }
     }
 
@@ -100,9 +107,10 @@ impl Rung {
         match self {
             Self::PlainAttention => "plain_attention",
             Self::ResidualInNorm => "residual_in_norm",
-            Self::NextAlgorithm(_) => "next_algorithm",
-            Self::SeparateBias(_) => "separate_bias",
+            Self::NextAlgorithm => "next_algorithm",
+            Self::SeparateBias => "separate_bias",
             Self::NextLibrary => "next_cublaslt",
+            Self::Substitute => "substitute_algorithm",
         }
     }
 }
@@ -112,61 +120,57 @@ impl fmt::Display for Rung {
         formatter.write_str(match self {
             Self::PlainAttention => "plain attention",
             Self::ResidualInNorm => "the residual in the norm",
-            Self::NextAlgorithm(_) => "cuBLASLt's next algorithm",
-            Self::SeparateBias(_) => "a separate bias",
+            Self::NextAlgorithm => "cuBLASLt's next algorithm",
+            Self::SeparateBias => "a separate bias",
             Self::NextLibrary => "the next cuBLASLt",
+            Self::Substitute => "another algorithm for such batches",
         })
     }
 }
 
-fn matmul_of(stage: Stage) -> Option<Matmul> {
-    match stage {
-        Stage::Block(Step::Qkv) => Some(Matmul::Qkv),
-        Stage::Block(Step::AttentionOut) => Some(Matmul::AttentionOut),
-        Stage::Block(Step::Up) => Some(Matmul::Up),
-        Stage::Block(Step::Down) => Some(Matmul::Down),
-        _ => None,
-    }
-}
-
-/// Which of the two choices that have a flag may be behind a failure.
+/// What may be behind a failure.
 struct Suspects {
     flash: bool,
+    /// Adding to the residual stream in a linear.
     residual: bool,
+    matmuls: &'static [Matmul],
 }
 
 impl Suspects {
     fn of(stage: Stage, method: &Method) -> Self {
-        let is_attention = matches!(stage, Stage::Block(Step::Attention) | Stage::InFlight);
-        let is_branch = stage == Stage::InFlight || matmul_of(stage).is_some_and(Matmul::is_branch);
+        let is_flash = method.attention == Attention::Flash;
+        let matmuls: &[Matmul] = match stage {
+            Stage::Block(Step::Qkv) => &[Matmul::Qkv],
+            // Softmax can magnify a fault in its input that was within the limit there.
+            Stage::Block(Step::Attention) if !is_flash => &[Matmul::Qkv],
+            Stage::Block(Step::AttentionOut) => &[Matmul::AttentionOut],
+            Stage::Block(Step::Up) => &[Matmul::Up],
+            Stage::Block(Step::Down) => &[Matmul::Down],
+            Stage::InFlight => &Matmul::ALL,
+            _ => &[],
+        };
+        let has_branch = matmuls.iter().any(|matmul| matmul.is_branch());
         Self {
-            flash: is_attention && method.attention == Attention::Flash,
-            residual: is_branch && method.residual == Residual::InLinear,
+            flash: is_flash && matches!(stage, Stage::Block(Step::Attention) | Stage::InFlight),
+            residual: has_branch && method.residual == Residual::InLinear,
+            matmuls,
         }
     }
 }
 
 /// For a failure that this process cannot answer: adds the settings with which the next one would
-/// not run what failed.
-pub(super) fn way_around(
-    error: Error,
-    stage: Stage,
-    method: &Method,
-    precision: Precision,
-) -> Error {
-    let Suspects { flash, residual } = Suspects::of(stage, method);
+/// not run what failed. They change results by rounding only, so a job can go on with them.
+pub(super) fn way_around(error: Error, stage: Stage, method: &Method) -> Error {
+    let suspects = Suspects::of(stage, method);
     let mut error =
         error.reworded(|cause| format!("{cause}.\n`infer doctor` tests each kernel alone"));
-    if flash {
+    if suspects.flash {
         error = error.remedy("attention", "plain", "");
     }
-    if residual {
+    if suspects.residual {
         error = error.remedy("residual", "norm", "");
     }
-    if precision != Precision::F32 && (stage == Stage::InFlight || !(flash || residual)) {
-        error = error.remedy("precision", "f32", "for other kernels");
-    }
-    offer_cpu(error)
+    error
 }
 
 pub(super) fn offer_cpu(error: Error) -> Error {

@@ -5,6 +5,7 @@ mod devices;
 mod gpus;
 mod join;
 mod ladder;
+mod runner;
 mod scheduler;
 mod startup;
 
@@ -12,4 +13,5 @@ pub(crate) use check::relative_error;
 pub(crate) use devices::{Device, Devices, Load, Started};
 pub(crate) use join::{Joiner, Rows, Sink};
 pub(crate) use ladder::{Fallback, Wanted};
+pub(crate) use runner::{Engine, Runner};
 pub(crate) use scheduler::{Emit, schedule, smallest_capacity};

@@ -14,11 +14,11 @@ use std::{
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
+use super::Engine;
 use crate::{
     Error, Result,
     backend::{Capacity, IN_FLIGHT, Output},
     collate::Collated,
-    model::Engine,
 };
 
 type Done = Result<(Collated, Output)>;

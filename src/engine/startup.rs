@@ -6,18 +6,20 @@ use std::sync::Arc;
 use indicatif::HumanBytes;
 
 use super::{
-    Fallback, Load,
-    check::{Expected, Failure, Stage},
+    Engine, Fallback, Load, Runner,
+    check::{Checked, Expected, Failure, Stage},
     gpus::Chosen,
     ladder::{Rung, offer_cpu, way_around},
 };
 use crate::{
     Error, ErrorKind, Result,
     backend::{
-        Batch, Capacity, Output, Precision, Threads,
-        cuda::{self, Blas, CublasLt, Cuda, Dimensions, Gpu, Libraries, Method, Residual},
+        Backend, Batch, Capacity, Output, Precision, Threads,
+        cuda::{
+            self, Attention, Blas, CublasLt, Cuda, Dimensions, Gpu, Libraries, Method, Residual,
+        },
     },
-    model::{Encoder, Engine, Runner},
+    model::Encoder,
     progress::Progress,
 };
 
@@ -31,6 +33,18 @@ pub(super) struct Startup<'a> {
     /// Before the weights went up.
     free_bytes: usize,
     fallbacks: Vec<Fallback>,
+    flash: Flash,
+}
+
+/// What the failures so far say of flash attention.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flash {
+    Unsuspected,
+    /// It was given up after a failure of this stage.
+    Blamed(Stage),
+    /// That stage failed without it too, so it gets a second chance once the rest works.
+    Doubted,
+    Retried,
 }
 
 impl<'a> Startup<'a> {
@@ -47,6 +61,7 @@ impl<'a> Startup<'a> {
             libraries: chosen.other_libraries.clone(),
             free_bytes: 0,
             fallbacks: Vec::new(),
+            flash: Flash::Unsuspected,
         })
     }
 
@@ -83,17 +98,14 @@ impl<'a> Startup<'a> {
         let wanted = self.load.capacity(default);
         let mut capacity = wanted;
         let (space, error) = loop {
-            let attempt =
-                Stage::Workspace.blame(encoder.workspace(capacity)).and_then(|mut space| {
-                    let error = expected.check(
-                        &encoder,
-                        &mut space,
-                        &encoder.layout(capacity),
-                        precision,
-                    )?;
-                    Ok((space, error))
-                });
-            match attempt {
+            match attempt(&encoder, capacity, expected) {
+                Ok(_) if self.flash == Flash::Doubted => {
+                    self.flash = Flash::Retried;
+                    self.fallbacks.retain(|taken| taken.fallback != Rung::PlainAttention.key());
+                    self.progress
+                        .note(&format!("{}: trying flash attention again", self.chosen.card));
+                    encoder.backend.method.attention = Attention::Flash;
+                }
                 Ok(passed) => break passed,
                 Err(failure) if failure.error.kind() == ErrorKind::OutOfMemory => {
                     capacity = capacity.halved().ok_or_else(|| self.explain(failure.error))?;
@@ -111,9 +123,8 @@ impl<'a> Startup<'a> {
         self.progress.note(&format!(
             "{card}: {precision}, batches of {tokens} tokens, start-up error {error:.1e}"
         ));
-        let method = encoder.backend.method;
         let runner = Runner::with_workspace(encoder, space, capacity);
-        Ok((Box::new(Passed { runner, method, precision }), self.fallbacks))
+        Ok((Box::new(Passed { runner, has_told: false }), self.fallbacks))
     }
 
     /// Changes `cuda` so that it may not fail in the same way, or gives up.
@@ -125,14 +136,23 @@ impl<'a> Startup<'a> {
             return Err(error.context(card));
         }
         let cause = error.to_string();
-        let last_word = way_around(error.context(card), stage, &cuda.method, cuda.precision);
-        let give_up = || last_word.clone();
+        let mut last_word = way_around(error.context(card), stage, &cuda.method);
+        if cuda.precision != Precision::F32 {
+            last_word = last_word.remedy("precision", "f32", "for other kernels");
+        }
+        let give_up = || offer_cpu(last_word.clone());
         if self.gpu.is_lost() {
             return Err(give_up());
         }
         let algorithms =
             |matmul| cuda.algorithms(&self.dimensions(), matmul).map_or(0, |all| all.len());
-        let rung = Rung::after(stage, &cuda.method, wanted, algorithms).ok_or_else(give_up)?;
+        let (rung, method) =
+            Rung::after(stage, cuda.method, wanted, algorithms).ok_or_else(give_up)?;
+        self.flash = match self.flash {
+            Flash::Unsuspected if rung == Rung::PlainAttention => Flash::Blamed(stage),
+            Flash::Blamed(earlier) if earlier == stage => Flash::Doubted,
+            unchanged => unchanged,
+        };
         if rung == Rung::NextLibrary {
             let library = self.libraries.next().ok_or_else(give_up)?;
             self.record(rung, &library, cause);
@@ -140,7 +160,7 @@ impl<'a> Startup<'a> {
         } else {
             self.record(rung, &rung, cause);
         }
-        cuda.method = rung.apply(cuda.method, wanted);
+        cuda.method = method;
         Ok(())
     }
 
@@ -164,10 +184,7 @@ impl<'a> Startup<'a> {
     }
 
     fn record(&mut self, rung: Rung, remedy: &dyn std::fmt::Display, cause: String) {
-        let card = &self.chosen.card;
-        self.progress.warn(&format!("{card}: {cause}. Trying {remedy}, which may be slower."));
-        let device = format!("cuda:{}", card.index);
-        self.fallbacks.push(Fallback { device, fallback: rung.key(), cause });
+        self.fallbacks.push(Fallback::take(&self.chosen.card, rung, remedy, cause, self.progress));
     }
 
     /// `error` without the GPU's name, which the back end puts in front.
@@ -206,18 +223,30 @@ impl<'a> Startup<'a> {
     }
 }
 
+/// A workspace that has passed the check, with its largest error.
+fn attempt(
+    encoder: &Encoder<Cuda>,
+    capacity: Capacity,
+    expected: &Expected,
+) -> Checked<(<Cuda as Backend>::Workspace, f64)> {
+    let mut space = Stage::Workspace.blame(encoder.workspace(capacity))?;
+    let (layout, precision) = (encoder.layout(capacity), encoder.backend.precision);
+    let error = expected.check(encoder, &mut space, &layout, precision)?;
+    Ok((space, error))
+}
+
 /// An engine that has passed its check, and that says what to try if it fails all the same.
 struct Passed {
     runner: Runner<Cuda>,
-    method: Method,
-    precision: Precision,
+    /// Of a substitute algorithm.
+    has_told: bool,
 }
 
 impl Passed {
     fn advise(&self, error: Error) -> Error {
         match error.kind() {
             ErrorKind::Environment => {
-                way_around(error, Stage::InFlight, &self.method, self.precision)
+                way_around(error, Stage::InFlight, &self.runner.backend().method)
             }
             _ => error,
         }
@@ -239,6 +268,13 @@ impl Engine for Passed {
 
     fn is_asynchronous(&self) -> bool {
         self.runner.is_asynchronous()
+    }
+
+    fn take_fallback(&mut self, progress: &dyn Progress) -> Option<Fallback> {
+        let cause = self.runner.workspace()?.refusal().filter(|_| !self.has_told)?;
+        self.has_told = true;
+        let card = self.runner.backend().gpu.card();
+        Some(Fallback::take(card, Rung::Substitute, &Rung::Substitute, cause, progress))
     }
 
     fn after_fork(&mut self, threads: &Threads) -> Result<()> {

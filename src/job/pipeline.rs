@@ -14,7 +14,7 @@ use crate::{
     archive::{Archive, Column, Partial, RESIDUE_CHUNK_ROWS},
     backend::Capacity,
     collate::Collator,
-    engine::{Emit, Joiner, schedule, smallest_capacity},
+    engine::{Emit, Fallback, Joiner, schedule, smallest_capacity},
     model::Engine,
     progress::Unit,
 };
@@ -27,6 +27,8 @@ pub(super) struct Work {
     pub(super) time: Duration,
     /// For how long the devices had no work while the writers took none.
     pub(super) writer_wait: Duration,
+    /// Those taken after the start-up check.
+    pub(super) fallbacks: Vec<Fallback>,
 }
 
 /// Computes and records `blocks`, which ascend.
@@ -54,7 +56,9 @@ pub(super) fn run(
         Ok(Work { writer_wait: idle.min(writers.time_full()), ..assembler.work })
     });
     context.progress.end();
-    work.map(|work| Work { time: start.elapsed(), ..work })
+    let fallbacks = engines.iter_mut().filter_map(|engine| engine.take_fallback(context.progress));
+    let fallbacks = fallbacks.collect();
+    work.map(|work| Work { time: start.elapsed(), fallbacks, ..work })
 }
 
 /// The tokens of the sequences of `blocks`.

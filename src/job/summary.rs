@@ -97,6 +97,7 @@ impl Summary {
         self.tokens += work.tokens;
         self.embed_seconds += work.time.as_secs_f64();
         self.writer_wait_seconds += work.writer_wait.as_secs_f64();
+        self.fallbacks.extend_from_slice(&work.fallbacks);
     }
 
     /// What cost this run speed, with what would help.
@@ -105,7 +106,7 @@ impl Summary {
         let mut fallbacks: Vec<_> = self.fallbacks.iter().map(Fallback::to_string).collect();
         fallbacks.dedup();
         if !fallbacks.is_empty() {
-            lines.push(format!("Fallbacks after the start-up check: {}.", fallbacks.join(", ")));
+            lines.push(format!("Fallbacks taken: {}.", fallbacks.join(", ")));
         }
         let waited = self.writer_wait_seconds;
         if waited > NOTABLE_WAIT_SECONDS.max(NOTABLE_WAIT_SHARE * self.embed_seconds) {

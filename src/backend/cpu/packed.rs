@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice};
 use half::f16;
-use rayon::prelude::*;
 
 use super::{memory::zeros_in_large_pages, tile::ROWS};
 use crate::{
@@ -12,11 +11,9 @@ use crate::{
     backend::{
         LinearSource,
         halves::{narrow, widen},
+        source::read_in_pieces,
     },
 };
-
-/// About as many weights as are read at once: they stay in the second-level cache.
-const PIECE_VALUES: usize = 32 << 10;
 
 /// `[tiles, inputs, ROWS]`, with zeros in the rows that fill the last tile.
 pub(super) enum Packed {
@@ -27,23 +24,23 @@ pub(super) enum Packed {
 
 impl Packed {
     pub(super) fn new(source: &dyn LinearSource) -> Result<Self> {
-        let as_half =
-            |rows: &[f32], tiles: &mut [f16], (halves, widened): &mut (Vec<_>, Vec<_>)| {
-                halves.resize(rows.len(), f16::ZERO);
-                widened.resize(rows.len(), 0.0);
-                narrow(rows, halves);
-                widen(halves, widened);
-                interleave(halves, tiles, source.shape()[1]);
-                cast_slice::<f32, u8>(widened) == cast_slice::<f32, u8>(rows)
-            };
-        if let Some(halves) = pack(source, as_half)? {
+        let [outputs, inputs] = source.shape();
+        let length = outputs.next_multiple_of(ROWS) * inputs;
+        let mut halves = zeros_in_large_pages(length)?;
+        let place_halves =
+            |rows: &[f32], tiles: &mut [f16]| interleave(rows, tiles, inputs, exactly_half);
+        if read_in_pieces(source, 0, (&mut halves, inputs), ROWS, place_halves)? {
             return Ok(Self::Half(halves));
         }
-        let as_single = |rows: &[f32], tiles: &mut [f32], (): &mut ()| {
-            interleave(rows, tiles, source.shape()[1]);
+        drop(halves);
+        let mut singles = zeros_in_large_pages(length)?;
+        let copy = |from: &[f32], to: &mut [f32]| {
+            to.copy_from_slice(from);
             true
         };
-        Ok(Self::Single(pack(source, as_single)?.expect("f32 holds every weight")))
+        let place = |rows: &[f32], tiles: &mut [f32]| interleave(rows, tiles, inputs, copy);
+        read_in_pieces(source, 0, (&mut singles, inputs), ROWS, place)?;
+        Ok(Self::Single(singles))
     }
 
     /// Where value number `index` is, and the bytes that a value takes.
@@ -63,37 +60,37 @@ impl Packed {
     }
 }
 
-/// Has `place` turn each piece of rows into its tiles, with scratch space of its own. Gives `None`
-/// as soon as `place` says that a piece does not survive that.
-fn pack<T: Pod + Send, Scratch: Default>(
-    source: &dyn LinearSource,
-    place: impl Fn(&[f32], &mut [T], &mut Scratch) -> bool + Sync,
-) -> Result<Option<Vec<T>>> {
-    let [outputs, inputs] = source.shape();
-    let piece_rows = (PIECE_VALUES / inputs).max(1).next_multiple_of(ROWS);
-    let mut packed = zeros_in_large_pages(outputs.next_multiple_of(ROWS) * inputs)?;
-    let pieces = packed.par_chunks_mut(piece_rows * inputs).enumerate();
-    let outcomes = pieces.map_init(
-        || (Vec::new(), Scratch::default()),
-        |(rows, scratch), (index, tiles)| {
-            let first = index * piece_rows;
-            rows.resize(piece_rows.min(outputs - first) * inputs, 0.0);
-            source.read_rows(first, rows).map(|()| place(rows, tiles, scratch))
-        },
-    );
-    match outcomes.find_any(|outcome| !matches!(outcome, Ok(true))) {
-        Some(outcome) => outcome.map(|_| None),
-        None => Ok(Some(packed)),
-    }
+/// Inputs that are converted at once.
+const STRIP: usize = 256;
+
+/// Rounds at most a [`STRIP`] of values, and says whether that changed none.
+fn exactly_half(values: &[f32], halves: &mut [f16]) -> bool {
+    let widened = &mut [0.0; STRIP][..values.len()];
+    narrow(values, halves);
+    widen(halves, widened);
+    cast_slice::<f32, u8>(widened) == cast_slice::<f32, u8>(values)
 }
 
-/// `[rows, inputs]` to `[tiles, inputs, ROWS]`.
-fn interleave<T: Copy>(rows: &[T], tiles: &mut [T], inputs: usize) {
+/// `[rows, inputs]` to `[tiles, inputs, ROWS]`, unless `convert` refuses some of the values.
+fn interleave<T: Pod>(
+    rows: &[f32],
+    tiles: &mut [T],
+    inputs: usize,
+    convert: impl Fn(&[f32], &mut [T]) -> bool,
+) -> bool {
     for (rows, tile) in rows.chunks(ROWS * inputs).zip(tiles.chunks_mut(ROWS * inputs)) {
-        for (row, values) in rows.chunks(inputs).enumerate() {
-            for (column, &value) in tile.as_chunks_mut::<ROWS>().0.iter_mut().zip(values) {
-                column[row] = value;
+        let mut strips = [[T::zeroed(); STRIP]; ROWS];
+        let columns = tile.as_chunks_mut::<ROWS>().0;
+        for (first, columns) in (0..).step_by(STRIP).zip(columns.chunks_mut(STRIP)) {
+            for (row, strip) in rows.chunks(inputs).zip(&mut strips) {
+                if !convert(&row[first..][..columns.len()], &mut strip[..columns.len()]) {
+                    return false;
+                }
+            }
+            for (input, column) in (0..STRIP).zip(columns) {
+                *column = std::array::from_fn(|row| strips[row][input]);
             }
         }
     }
+    true
 }

@@ -17,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 /// Features that are turned from panels to rows, or back, at once: they stay in the first-level
 /// cache.
 pub(super) const STRIP: usize = 64;
+/// Of the squares that are transposed in registers.
+const SIDE: usize = 4;
 /// The most tokens in a panel.
 const MOST_LANES: usize = 32;
 
@@ -82,25 +84,27 @@ impl Panels {
     /// Copies `tokens`, which lie in one panel, to `rows`, `[tokens, columns]`.
     pub(super) fn copy_rows(&self, tokens: Range<usize>, rows: &mut [f32]) {
         let columns = rows.len() / tokens.len();
-        let source = &self.values[self.start(tokens.start)..];
-        transpose((source, self.lanes), (rows, columns), [columns, tokens.len()]);
+        // A few rows at a time, so that the processor can see where the writing goes.
+        for (first, rows) in tokens.step_by(SIDE).zip(rows.chunks_mut(SIDE * columns)) {
+            let shape = [columns, rows.len() / columns];
+            transpose((&self.values[self.start(first)..], self.lanes), (rows, columns), shape);
+        }
     }
 
-    /// Shows these `features`, at most a [`STRIP`], of each of `tokens` in turn.
-    pub(super) fn each_row(
-        &self,
-        tokens: Range<usize>,
-        features: Range<usize>,
-        mut take: impl FnMut(&[f32]),
-    ) {
+    /// Shows all values of `tokens`, a piece of a row at a time, with the piece's first feature.
+    /// Each feature comes in the order of the tokens.
+    pub(super) fn each_piece(&self, tokens: Range<usize>, mut take: impl FnMut(usize, &[f32])) {
         let mut rows = [0.0; MOST_LANES * STRIP];
-        let mut first = tokens.start;
-        while first < tokens.end {
-            let count = (self.lanes - first % self.lanes).min(tokens.end - first);
-            let source = &self.values[self.start(first) + features.start * self.lanes..];
-            transpose((source, self.lanes), (&mut rows, STRIP), [features.len(), count]);
-            rows.chunks(STRIP).take(count).for_each(|row| take(&row[..features.len()]));
-            first += count;
+        let mut token = tokens.start;
+        while token < tokens.end {
+            let count = (self.lanes - token % self.lanes).min(tokens.end - token);
+            for first in (0..self.features).step_by(STRIP) {
+                let features = STRIP.min(self.features - first);
+                let source = &self.values[self.start(token) + first * self.lanes..];
+                transpose((source, self.lanes), (&mut rows, STRIP), [features, count]);
+                rows.chunks(STRIP).take(count).for_each(|row| take(first, &row[..features]));
+            }
+            token += count;
         }
     }
 
@@ -132,7 +136,6 @@ fn transpose(
     (target, target_stride): (&mut [f32], usize),
     [rows, columns]: [usize; 2],
 ) {
-    const SIDE: usize = 4;
     let (whole_rows, whole_columns) = (rows / SIDE * SIDE, columns / SIDE * SIDE);
     assert!((rows - 1) * source_stride + columns <= source.len());
     assert!((columns - 1) * target_stride + rows <= target.len());

@@ -13,7 +13,7 @@ use super::{
     api::{self, Status, check},
     driver::Card,
 };
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A place in a card's memory. 0 is the null pointer.
 pub(super) type Address = sys::CUdeviceptr;
@@ -148,7 +148,9 @@ impl Pinned {
         let mut start = null_mut();
         // SAFETY: the call writes one pointer.
         let allocate = || unsafe { api::cuMemHostAlloc(&mut start, bytes, 0) };
-        context.call(format_args!("pin {bytes} bytes of host memory"), allocate)?;
+        // A limit on locked memory has other codes than a lack of it, and the same remedy.
+        let pinned = context.call(format_args!("pin {bytes} bytes of host memory"), allocate);
+        pinned.map_err(|error| Error::new(ErrorKind::OutOfMemory, error))?;
         // SAFETY: those bytes were just allocated.
         unsafe { start.cast::<u8>().write_bytes(0, bytes) };
         Ok(Self { context: context.clone(), start: Handle(start), bytes })

@@ -80,6 +80,7 @@ impl Found {
 /// Starts the driver, if there is one, and lists its cards.
 pub(crate) fn find() -> Result<Found> {
     const NO_CARD: Found = Found::Nothing("the NVIDIA driver sees no card");
+    const NOT_INITIALISED: api::Status = 3;
     if !api::is_installed() {
         return Ok(Found::Nothing("no NVIDIA driver (libcuda.so.1) was found"));
     }
@@ -90,6 +91,12 @@ pub(crate) fn find() -> Result<Found> {
     match unsafe { api::cuInit(0) } {
         api::NO_DEVICE => return Ok(NO_CARD),
         api::STUB_LIBRARY => return behind_stub(),
+        NOT_INITIALISED => {
+            let advice = "if this process was forked from one that had used CUDA, as PyTorch does, \
+                          start it with the `spawn` method";
+            let started = check(NOT_INITIALISED, "start the NVIDIA driver");
+            started.map_err(|error| error.reworded(|cause| format!("{cause}; {advice}")))?;
+        }
         status => check(status, "start the NVIDIA driver")?,
     }
     STARTED_IN.store(std::process::id(), Ordering::Relaxed);

@@ -109,21 +109,30 @@ impl Blas {
 
     /// What tells an algorithm from others, whatever the size that it was chosen for.
     fn describe(&self, algorithm: &sys::cublasLtMatmulAlgo_t) -> Algorithm {
-        let setting = |setting| {
-            let (mut value, mut written) = (0u32, 0);
-            let (target, size) = (std::ptr::from_mut(&mut value).cast(), size_of::<u32>());
-            // SAFETY: the call writes at most `size` bytes, and their number.
-            let status = unsafe {
-                (self.functions.describe_algorithm)(algorithm, setting, target, size, &mut written)
-            };
-            (status == 0).then_some(value)
-        };
         Algorithm {
-            id: setting(Setting::CUBLASLT_ALGO_CONFIG_ID),
-            tile: setting(Setting::CUBLASLT_ALGO_CONFIG_TILE_ID),
-            stages: setting(Setting::CUBLASLT_ALGO_CONFIG_STAGES_ID),
-            option: setting(Setting::CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION),
+            id: self.setting(algorithm, Setting::CUBLASLT_ALGO_CONFIG_ID),
+            tile: self.setting(algorithm, Setting::CUBLASLT_ALGO_CONFIG_TILE_ID),
+            stages: self.setting(algorithm, Setting::CUBLASLT_ALGO_CONFIG_STAGES_ID),
+            option: self.setting(algorithm, Setting::CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION),
+            swizzling: self.setting(algorithm, Setting::CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING),
+            inner_shape: self.setting(algorithm, Setting::CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID),
+            cluster_shape: self.setting(algorithm, Setting::CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID),
         }
+    }
+
+    /// cuBLASLt refuses a type of the wrong size.
+    fn setting<T: bytemuck::Pod>(
+        &self,
+        algorithm: &sys::cublasLtMatmulAlgo_t,
+        setting: Setting,
+    ) -> Option<T> {
+        let (mut value, mut written) = (T::zeroed(), 0);
+        let (target, size) = (std::ptr::from_mut(&mut value).cast(), size_of::<T>());
+        // SAFETY: the call writes at most `size` bytes, and their number.
+        let status = unsafe {
+            (self.functions.describe_algorithm)(algorithm, setting, target, size, &mut written)
+        };
+        (status == 0).then_some(value)
     }
 
     fn layout(&self, precision: Precision, rows: usize, columns: usize) -> Result<Layout> {
@@ -149,6 +158,9 @@ pub(crate) struct Algorithm {
     tile: Option<u32>,
     stages: Option<u32>,
     option: Option<u32>,
+    swizzling: Option<u32>,
+    inner_shape: Option<u16>,
+    cluster_shape: Option<u16>,
 }
 
 /// A kind of product, for any number of tokens. Sums are f32, and f32 operands are not cut to TF32.
@@ -191,6 +203,8 @@ pub(super) struct Plan {
     algorithm: sys::cublasLtMatmulAlgo_t,
     /// Those that the heuristic prefers, and that are not to be used.
     passed_over: Vec<Algorithm>,
+    /// What last ran in the place of `algorithm`, if that has ever refused a batch.
+    substitute: Option<sys::cublasLtMatmulAlgo_t>,
     blas: Arc<Blas>,
 }
 
@@ -211,6 +225,10 @@ impl Plan {
     pub(super) fn algorithms(blas: &Arc<Blas>, product: Product) -> Result<Vec<Algorithm>> {
         let candidates = blas.context.within(|| Self::describe(blas, product)?.candidates())?;
         Ok(candidates.iter().map(|algorithm| blas.describe(algorithm)).collect())
+    }
+
+    pub(super) fn has_substituted(&self) -> bool {
+        self.substitute.is_some()
     }
 
     fn no_algorithm(&self) -> Error {
@@ -239,6 +257,7 @@ impl Plan {
             output: blas.layout(product.result, product.outputs, DEFAULT_TOKENS)?,
             algorithm: Candidate::EMPTY.algorithm,
             passed_over: Vec::new(),
+            substitute: None,
             blas: blas.clone(),
         })
     }
@@ -301,7 +320,7 @@ impl Plan {
         }
         let beta = f32::from(self.product.accumulate);
         // SAFETY: all descriptors are live, and the caller answers for the addresses.
-        let multiply = |algorithm| unsafe {
+        let multiply = |algorithm: &sys::cublasLtMatmulAlgo_t| unsafe {
             (functions.multiply)(
                 handle.0,
                 self.description.raw.0,
@@ -322,15 +341,21 @@ impl Plan {
             )
         };
         // Nothing promises that an algorithm takes every number of tokens. Where it refuses one,
-        // nothing was queued, and another is chosen for this number alone.
-        let status = match multiply(from_ref(&self.algorithm)) {
-            NOT_SUPPORTED | INVALID_VALUE => {
-                let is_allowed = |it: &_| !self.passed_over.contains(&self.blas.describe(it));
-                let substitute = self.candidates()?.into_iter().find(is_allowed);
-                multiply(&substitute.ok_or_else(|| self.no_algorithm())?)
-            }
-            status => status,
-        };
+        // nothing was queued, and another takes its place for this batch.
+        let is_refusal = |status| matches!(status, NOT_SUPPORTED | INVALID_VALUE);
+        let mut status = multiply(&self.algorithm);
+        if let Some(substitute) = self.substitute.filter(|_| is_refusal(status)) {
+            status = multiply(&substitute);
+        }
+        if is_refusal(status) {
+            let mut others = self.candidates()?;
+            others.retain(|other| !self.passed_over.contains(&self.blas.describe(other)));
+            let taken = others.into_iter().find(|other| {
+                status = multiply(other);
+                !is_refusal(status)
+            });
+            self.substitute = taken.or(self.substitute);
+        }
         check(status, format_args!("multiply {} tokens by {}", operands.tokens, self.product))
     }
 }

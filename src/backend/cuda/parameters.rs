@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use candle_core::Tensor;
-use rayon::prelude::*;
 
 use super::{
     Cuda,
@@ -12,12 +11,9 @@ use super::{
 };
 use crate::{
     Result,
-    backend::{Affine, LinearSource, Precision, Role, floats},
+    backend::{Affine, LinearSource, Precision, Role, floats, source::read_in_pieces},
     error::TensorResult,
 };
-
-/// About as many weights as one thread reads and rounds at once: they stay in its cache.
-const PIECE_VALUES: usize = 32 << 10;
 
 /// `[rows, width]` in f32.
 pub(crate) struct Table {
@@ -87,19 +83,13 @@ fn upload(cuda: &Cuda, source: &dyn LinearSource) -> Result<Memory> {
     // SAFETY: each copy from this memory is waited for before the lock is given up.
     let staging = unsafe { staging.values::<u8>() };
     let staged_rows = staging.len() / row_bytes;
-    let piece_rows = (PIECE_VALUES / inputs).max(1);
     for first in (0..outputs).step_by(staged_rows) {
         let staged = &mut staging[..staged_rows.min(outputs - first) * row_bytes];
-        let pieces = staged.par_chunks_mut(piece_rows * row_bytes).enumerate();
-        let read = || {
-            pieces.try_for_each_init(Vec::new, |rows, (index, piece)| {
-                rows.resize(piece.len() / row_bytes * inputs, 0.0);
-                source.read_rows(first + index * piece_rows, rows)?;
-                operand::round(rows, precision, piece);
-                Result::Ok(())
-            })
+        let round = |rows: &[f32], piece: &mut [u8]| {
+            operand::round(rows, precision, piece);
+            true
         };
-        cuda.threads.install(read)?;
+        cuda.threads.install(|| read_in_pieces(source, first, (staged, row_bytes), 1, round))?;
         gpu.compute.write(staged, &weight, first * row_bytes)?;
     }
     Ok(weight)

@@ -87,6 +87,12 @@ impl Workspace {
         })
     }
 
+    /// Says so if a planned algorithm has refused a batch, which another then took.
+    pub(crate) fn refusal(&self) -> Option<String> {
+        let plan = self.plans.iter().flatten().find(|plan| plan.has_substituted())?;
+        Some(format!("cuBLASLt's algorithm for {} refused a batch size", plan.product))
+    }
+
     /// Goes on with the method of `cuda`, from the next batch on. The buffers keep their values.
     pub(crate) fn switch_to(&mut self, cuda: &Cuda) -> Result<()> {
         ensure_fit(cuda.precision == self.cuda.precision, "a precision")?;

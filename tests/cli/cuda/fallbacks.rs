@@ -109,16 +109,44 @@ fn a_fault_that_only_a_full_batch_meets_is_found() {
 
 #[test]
 fn a_bad_algorithm_gives_way_to_the_next() {
-    for rule in ["wrong:candidates=1", "error:candidates=1", "unsupported:candidates=1"] {
+    for rule in ["wrong:candidates=1", "error:candidates=1"] {
         let (rungs, _) = survive(&products(rule), &["--residual", "linear"]);
         assert_eq!(rungs, ["next_algorithm"; 4], "{rule}");
     }
 }
 
 #[test]
-fn a_batch_size_that_is_refused_does_not_bring_a_bad_algorithm_back() {
+fn an_algorithm_that_refuses_a_batch_has_a_substitute_which_is_no_bad_one() {
+    for rule in ["unsupported:other-parity", "unsupported:candidates=2"] {
+        assert_eq!(survive(&products(rule), &[]).0, ["substitute_algorithm"], "{rule}");
+    }
     let faults = products("wrong:candidates=1,unsupported:other-parity");
-    assert_eq!(survive(&faults, &["--residual", "linear"]).0, ["next_algorithm"; 4]);
+    let (rungs, _) = survive(&faults, &["--residual", "linear"]);
+    assert_eq!(rungs[3..], ["next_algorithm", "substitute_algorithm"]);
+}
+
+#[test]
+fn a_fault_that_needs_two_batches_in_flight_is_found_and_flash_attention_is_not_lost_to_it() {
+    assert_eq!(
+        survive(&products("wrong:adds:busy"), &["--attention", "flash"]).0,
+        ["residual_in_norm"]
+    );
+    let job = Job::new(5);
+    let run = faulty(&job, &products("one-row:candidates=1:busy")).assert().success();
+    assert_eq!(rungs(&run), ["residual_in_norm", "next_algorithm"]);
+    assert_says(run, 0, &["two batches in flight", "trying flash attention again"]);
+    let last_attention = job.calls(0).into_iter().rfind(|call| call.contains("_attention_"));
+    assert!(last_attention.unwrap().starts_with("flash"));
+}
+
+#[test]
+fn one_wrong_row_anywhere_in_a_full_batch_is_found() {
+    // No sequence that is watched step by step holds that row, and `cls` does not see it.
+    let flags = ["--pooling", "cls", "--attention", "flash"];
+    let run =
+        faulty(&Job::new(60), &products("one-row:adds:above=1000")).args(flags).assert().success();
+    assert_eq!(rungs(&run), ["residual_in_norm"]);
+    assert_says(run, 0, &["two batches in flight"]);
 }
 
 #[test]

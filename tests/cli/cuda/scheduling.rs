@@ -91,6 +91,16 @@ fn running_out_of_memory_halves_the_budget_and_changes_no_bit() {
 }
 
 #[test]
+fn a_limit_on_pinned_memory_halves_the_budget() {
+    // All rows of four layers take 768 bytes a token, and the weights' staging buffer 8 MiB.
+    let job = Job::new(290);
+    let mut command = job.on("cuda");
+    command.args(["--per-residue", "--layers", "0,1,2,3"]);
+    let run = command.env("CUDA_SIM_PINNED", (8 << 20).to_string()).assert();
+    assert_says(run, 0, &["has no room for batches of"]);
+}
+
+#[test]
 fn a_model_that_cannot_fit_gives_both_sizes() {
     // Three layers of 4 * 48 * 48 + 2 * 48 * 96 weights are 108 KiB in f16.
     for (spare, free) in [(50 << 10, "50.00 KiB"), (150 << 10, "150.00 KiB")] {

@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
-use super::Encoder;
+use super::Fallback;
 use crate::{
-    ErrorKind, Result,
+    Error, ErrorKind, Result,
     backend::{Backend, Batch, Capacity, Layout, Output, Threads},
+    model::Encoder,
+    progress::Progress,
 };
 
 /// Turns batches into outputs, in order. It may move between threads.
@@ -18,6 +20,10 @@ pub(crate) trait Engine: Send {
     fn wait(&mut self, output: &mut Output) -> Result<()>;
     /// Whether `submit` returns before the work is done, so that a second batch is worth queueing.
     fn is_asynchronous(&self) -> bool;
+    /// Warns of a fallback that was taken since the engine started, and returns it, once.
+    fn take_fallback(&mut self, _progress: &dyn Progress) -> Option<Fallback> {
+        None
+    }
     /// Makes the engine usable in a forked child, whose `threads` these are.
     fn after_fork(&mut self, _threads: &Threads) -> Result<()> {
         Ok(())
@@ -26,7 +32,8 @@ pub(crate) trait Engine: Send {
 
 /// The [`Engine`] of an encoder.
 pub(crate) struct Runner<B: Backend> {
-    space: B::Workspace,
+    /// `None` if there was no memory for a larger one.
+    space: Option<B::Workspace>,
     encoder: Encoder<B>,
     capacity: Capacity,
     /// Of `space`, which may have grown past `capacity`.
@@ -34,6 +41,8 @@ pub(crate) struct Runner<B: Backend> {
     /// Batches that are pending in `space`, and the results of older ones.
     pending: usize,
     ready: VecDeque<Output>,
+    /// After a failed wait, results could no longer be matched with their batches.
+    failure: Option<Error>,
 }
 
 impl<B: Backend> Runner<B> {
@@ -57,23 +66,45 @@ impl<B: Backend> Runner<B> {
         capacity: Capacity,
     ) -> Self {
         let layout = encoder.layout(capacity);
-        Self { space, encoder, capacity, layout, pending: 0, ready: VecDeque::new() }
+        let (space, ready) = (Some(space), VecDeque::new());
+        Self { space, encoder, capacity, layout, pending: 0, ready, failure: None }
+    }
+
+    pub(super) fn backend(&self) -> &B {
+        &self.encoder.backend
+    }
+
+    pub(super) fn workspace(&self) -> Option<&B::Workspace> {
+        self.space.as_ref()
     }
 
     fn make_room(&mut self, batch: &Batch) -> Result<()> {
+        // Rounded up, so that a slightly longer sequence finds room too.
+        const GROWTH_TOKENS: usize = 512;
         while self.pending > 0 {
             let mut output = Output::default();
-            self.encoder.backend.wait(&mut self.space, &mut output)?;
-            self.pending -= 1;
+            self.wait_for_device(&mut output)?;
             self.ready.push_back(output);
         }
-        let capacity = self.layout.capacity.covering(batch.size());
+        let needed = batch.size();
+        let longest = Capacity::new(0, needed.span_tokens.next_multiple_of(GROWTH_TOKENS));
+        let capacity = self.layout.capacity.covering(needed).covering(longest);
         let mut layout = Layout { capacity, ..self.layout.clone() };
         if !layout.holds(batch) {
             layout.request = batch.request.clone();
         }
-        self.space = self.encoder.backend.workspace(&layout)?;
+        // The old one goes first, since there may be no room for both.
+        self.space = None;
+        self.space = Some(self.encoder.backend.workspace(&layout)?);
         self.layout = layout;
+        Ok(())
+    }
+
+    fn wait_for_device(&mut self, output: &mut Output) -> Result<()> {
+        let space = self.space.as_mut().ok_or_else(|| Error::usage("no batch is pending"))?;
+        let waited = self.encoder.backend.wait(space, output);
+        waited.inspect_err(|error| self.failure = Some(error.clone()))?;
+        self.pending -= 1;
         Ok(())
     }
 }
@@ -87,10 +118,13 @@ where
     }
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
-        if !self.layout.holds(batch) {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        if self.space.is_none() || !self.layout.holds(batch) {
             self.make_room(batch)?;
         }
-        self.encoder.submit(&mut self.space, batch)?;
+        self.encoder.submit(self.space.as_mut().expect("room was made"), batch)?;
         self.pending += 1;
         Ok(())
     }
@@ -100,9 +134,7 @@ where
             *output = ready;
             return Ok(());
         }
-        self.encoder.backend.wait(&mut self.space, output)?;
-        self.pending -= 1;
-        Ok(())
+        self.wait_for_device(output)
     }
 
     fn is_asynchronous(&self) -> bool {
