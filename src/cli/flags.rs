@@ -19,7 +19,7 @@ pub(super) struct JobFlags {
     config: Option<PathBuf>,
 
     /// A Hugging Face id, a folder, or a weights file with config.json beside it
-    #[arg(long, value_name = "SOURCE", help_heading = "Model")]
+    #[arg(short, long, value_name = "SOURCE", help_heading = "Model")]
     model: Option<OsString>,
     /// The branch, tag or commit of a Hugging Face id
     #[arg(long, help_heading = "Model")]
@@ -32,7 +32,7 @@ pub(super) struct JobFlags {
     schematic: Option<OsString>,
 
     /// FASTA files, plain, gzip or zstd; - is standard input
-    #[arg(long, value_name = "FILE", num_args = 1.., help_heading = "Input")]
+    #[arg(short, long, value_name = "FILE", num_args = 1.., help_heading = "Input")]
     input: Vec<OsString>,
     /// The most residues that the model sees at once [default: 400]
     #[arg(long, value_name = "N", help_heading = "Input")]
@@ -55,13 +55,13 @@ pub(super) struct JobFlags {
     allow_nucleotides: Option<OsString>,
 
     /// The archive to write; its name ends in .zspy
-    #[arg(long, value_name = "ARCHIVE", help_heading = "Output")]
+    #[arg(short, long, value_name = "ARCHIVE", help_heading = "Output")]
     output: Option<OsString>,
-    /// Layers to store, such as -1,3: 0 is the embedding and -1 the last [default: -1]
+    /// Layers to store, such as 3 6 or -1,3: 0 is the embedding and -1 the last [default: -1]
     #[arg(long, value_name = "LIST", allow_hyphen_values = true, help_heading = "Output")]
     layers: Vec<OsString>,
     /// How residues become one vector: any of mean,cls,max [default: mean]
-    #[arg(long, value_name = "LIST", help_heading = "Output")]
+    #[arg(long, value_name = "LIST", num_args = 1.., help_heading = "Output")]
     pooling: Vec<OsString>,
     /// Also store a vector for each residue
     #[arg(long, value_name = "BOOL", help_heading = "Output")]
@@ -162,6 +162,25 @@ impl JobFlags {
         draft.run().overwrite = self.overwrite;
         draft.finish()
     }
+}
+
+/// Turns `--layers 3 -1` into `--layers 3 --layers -1`. clap can take several values, or values such
+/// as `-1,3`, but with both it would take every later flag too.
+pub(super) fn attach_layers(words: Vec<OsString>) -> Vec<OsString> {
+    let mut attached: Vec<OsString> = Vec::new();
+    let mut follows_layer = false;
+    for word in words {
+        let text = word.to_string_lossy();
+        let is_layer =
+            text.strip_prefix('-').unwrap_or(&text).starts_with(|it: char| it.is_ascii_digit());
+        if follows_layer && is_layer {
+            attached.push("--layers".into());
+        }
+        follows_layer =
+            text.starts_with("--layers=") || attached.last().is_some_and(|flag| flag == "--layers");
+        attached.push(word);
+    }
+    attached
 }
 
 #[cfg(test)]

@@ -8,11 +8,11 @@ use indicatif::{HumanBytes, HumanCount};
 use super::{
     console::{self, Console},
     flags::JobFlags,
-    signals,
+    hints, signals,
 };
 use crate::{
     Error, Result, Summary,
-    archive::LocalDisk,
+    archive::{LocalDisk, Store},
     config::Settings,
     job::{self, Context},
 };
@@ -23,7 +23,13 @@ const LISTED_RUNS: usize = 50;
 pub(super) fn run(flags: &JobFlags) -> Result<()> {
     let summary = perform(flags, job::run)?;
     if !flags.quiet {
-        console::line(&[input_lines(&summary), work_lines(&summary)].concat().join("\n"));
+        let mut lines = [input_lines(&summary), work_lines(&summary)].concat();
+        if summary.complete
+            && let Ok(store) = Store::find(summary.output.as_ref())
+        {
+            lines.extend(hints::for_archive(&summary.output, &store.header.shape));
+        }
+        console::line(&lines.join("\n"));
     }
     Ok(())
 }

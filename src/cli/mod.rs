@@ -4,6 +4,7 @@ mod console;
 mod doctor;
 mod export;
 mod flags;
+mod hints;
 mod info;
 mod init;
 mod inspect;
@@ -13,16 +14,16 @@ mod tokenize;
 mod validate;
 mod verify;
 
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
-/// Protein FASTA to ESM embeddings, in a HyperSpy .zspy archive.
+/// Turns protein FASTA into ESM embeddings, in a .zspy archive: a folder of arrays.
 #[derive(Parser)]
 #[command(name = "infer", version, args_conflicts_with_subcommands = true)]
-#[command(arg_required_else_help = true)]
+#[command(arg_required_else_help = true, after_help = hints::EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
@@ -58,7 +59,19 @@ enum Command {
 
 /// The whole of the `infer` program. It is no part of the library's interface.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    ExitCode::from(run(std::env::args_os().collect()))
+}
+
+/// The same for these `words`, of which the first is its name. Returns the exit status.
+pub fn run(words: Vec<OsString>) -> u8 {
+    let is_job = !words.get(1).and_then(|word| word.to_str()).is_some_and(Command::has_subcommand);
+    let arguments = match Arguments::try_parse_from(flags::attach_layers(words)) {
+        Ok(arguments) => arguments,
+        Err(error) => match hints::for_stray_word(&error) {
+            Some(hint) if is_job => return fail(&hint),
+            _ => error.exit(),
+        },
+    };
     signals::survive_size_limit();
     let outcome: Result<()> = match arguments.command {
         None => job::run(&arguments.job),
@@ -74,13 +87,15 @@ pub fn main() -> ExitCode {
         Some(Command::Validate(validate)) => validate.run(),
         Some(Command::Doctor(doctor)) => doctor.run(),
     };
-    let Err(error) = outcome else {
-        return ExitCode::SUCCESS;
-    };
-    console::error(&error);
-    ExitCode::from(match error.kind() {
+    outcome.map_or_else(|error| fail(&error), |()| 0)
+}
+
+/// Says what went wrong, and returns the exit status for it.
+fn fail(error: &Error) -> u8 {
+    console::error(error);
+    match error.kind() {
         ErrorKind::Data => 1,
         ErrorKind::Usage => 2,
         ErrorKind::Environment | ErrorKind::OutOfMemory => 3,
-    })
+    }
 }

@@ -169,10 +169,16 @@ pub(super) fn input(text: &OsStr, base: &Path) -> Parsed<PathBuf> {
 pub(super) fn output(text: &OsStr, base: &Path) -> Parsed<PathBuf> {
     // Rebuilding a path from its components drops a trailing slash.
     let output: PathBuf = path(text, base)?.components().collect();
-    match output.extension() {
-        Some(extension) if extension == "zspy" => Ok(output),
-        _ => Err(format!("{text:?} must end in .zspy, by which HyperSpy knows an archive")),
+    let extension = output.extension().unwrap_or_default();
+    if extension == "zspy" {
+        return Ok(output);
     }
+    let then = match extension.to_ascii_lowercase().to_str() {
+        Some("html") => "`infer plot NAME.zspy NAME.html` draws it",
+        Some("parquet") => "`infer export NAME.zspy NAME.parquet` converts it",
+        _ => "`infer export NAME.zspy NAME.npy` converts it, and Python's esm_infer.open reads it",
+    };
+    Err(format!("{text:?} must end in .zspy, since a job writes an archive. Afterwards, {then}"))
 }
 
 /// A Hugging Face id stays as it is. Anything else is a path, seen from `base`.

@@ -20,6 +20,7 @@ mod limits;
 mod mock_hub;
 mod model;
 mod mutations;
+mod newcomer;
 mod refusals;
 mod resume;
 mod support;
