@@ -20,7 +20,6 @@ pub(crate) use format::{
     names::{is_partial, output_path, partial_path, resolve},
     vectors::ChunkBuffer,
 };
-pub use read::reader::Archive;
 pub(crate) use read::{
     check::{Depth, Findings, check, check_share},
     damage::Damage,
@@ -28,6 +27,10 @@ pub(crate) use read::{
     ledger::Ledger,
     reader::Cursor,
     store::Store,
+};
+pub use read::{
+    reader::Archive,
+    rows::{ColumnValues, RowReader},
 };
 pub(crate) use write::{
     clear::{allow_replacing, asides, bring_back, discard, set_aside, tidy},

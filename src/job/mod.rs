@@ -37,17 +37,7 @@ const ROUNDS: usize = 3;
 
 /// A job, as the TOML file of `infer --config` describes it.
 ///
-/// ```no_run
-/// let job = esm_infer::Job::from_toml(
-///     r#"
-///     model.source = "facebook/esm2_t6_8M_UR50D"
-///     input.fasta = "proteome.fasta"
-///     output.path = "proteome.zspy"
-///     "#,
-/// )?;
-/// println!("{} proteins", job.run()?.sequences);
-/// # Ok::<(), esm_infer::Error>(())
-/// ```
+/// The [crate's documentation](crate#example) has an example.
 #[derive(Clone, Debug)]
 pub struct Job(Settings);
 

@@ -8,4 +8,5 @@ pub(super) mod found;
 pub(super) mod ledger;
 pub(super) mod ownership;
 pub(super) mod reader;
+pub(super) mod rows;
 pub(super) mod store;

@@ -20,9 +20,9 @@ use crate::{
 
 /// A finished archive.
 ///
-/// ```no_run
-/// let archive = esm_infer::Archive::open("proteome.zspy")?;
-/// let ids = archive.ids(0..archive.proteins())?;
+/// ```
+/// let archive = esm_infer::Archive::open("tests/fixtures/archives/layout1.zspy")?;
+/// assert_eq!(archive.ids(0..archive.proteins())?, ["a", "b", "c"]);
 /// let first = archive.vectors(&archive.signals()[0], 0..1)?;
 /// assert_eq!(first.len(), archive.width());
 /// # Ok::<(), esm_infer::Error>(())
@@ -124,7 +124,11 @@ impl Archive {
         Cursor { archive: self, array, chunk: None, values: Vec::new() }
     }
 
-    fn chunk(&self, key: &str) -> Result<Vec<u8>> {
+    pub(super) fn checksum(&self, key: &str) -> Option<&Checksum> {
+        self.checksums.get(key)
+    }
+
+    pub(super) fn chunk(&self, key: &str) -> Result<Vec<u8>> {
         let path = self.store.root.join(key);
         let size = files::unless_gone(&path, fs::metadata(&path))?.map(|file| file.len());
         // The size first, so that a file of any other is never held in memory.

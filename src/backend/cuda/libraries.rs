@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     env, fs,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use super::{
@@ -15,6 +16,16 @@ use crate::{Error, Result};
 /// The environment variable that names the library outright.
 const SETTING: &str = "ESM_INFER_CUBLASLT";
 const RELEASES: [usize; 2] = [13, 12];
+/// Where NVIDIA's Python packages put it.
+const IN_PACKAGES: [&str; 2] = ["nvidia/cu13/lib", "nvidia/cublas/lib"];
+
+static PYTHON_PATH: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Has cuBLASLt looked for among the packages of the Python that this runs in, whose `sys.path`
+/// is `folders`. Only the first call counts.
+pub fn set_python_path(folders: Vec<PathBuf>) {
+    let _ = PYTHON_PATH.set(folders);
+}
 
 /// The copies of cuBLASLt that suit one GPU, best first: the named one alone, or else those on the
 /// loader's path, in a toolkit, or in a conda or pip environment. Each is opened only in its turn.
@@ -118,7 +129,7 @@ fn folders() -> impl Iterator<Item = PathBuf> {
     }
     prefixes.extend(path_in("HOME").map(|home| home.join(".local")));
     prefixes.extend(["/usr/local", "/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
-    prefixes.into_iter().filter(|prefix| prefix.is_absolute()).flat_map(|prefix| {
+    let under_prefixes = prefixes.into_iter().filter(|it| it.is_absolute()).flat_map(|prefix| {
         let entries = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
         let mut pythons: Vec<_> = entries
             .filter(|entry| entry.file_name().to_string_lossy().starts_with("python3"))
@@ -128,7 +139,9 @@ fn folders() -> impl Iterator<Item = PathBuf> {
         let packages = pythons
             .into_iter()
             .flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)))
-            .flat_map(|all| ["nvidia/cu13/lib", "nvidia/cublas/lib"].map(|name| all.join(name)));
+            .flat_map(|all| IN_PACKAGES.map(|name| all.join(name)));
         [prefix.join("lib64"), prefix.join("lib")].into_iter().chain(packages)
-    })
+    });
+    let python_path = PYTHON_PATH.get().into_iter().flatten().filter(|it| it.is_absolute());
+    python_path.flat_map(|all| IN_PACKAGES.map(|name| all.join(name))).chain(under_prefixes)
 }

@@ -32,6 +32,7 @@ pub(crate) use gemm::{Algorithm, Blas};
 pub(crate) use gpu::Gpu;
 pub(crate) use kernels::{check_shape, flash_obstacle};
 pub(crate) use libraries::Libraries;
+pub use libraries::set_python_path;
 pub(crate) use method::{Attention, Bias, Matmul, Method, Residual, Way};
 pub(crate) use ptx::kernels_sha256;
 

@@ -1,0 +1,36 @@
+//! What the Python package needs beyond the library's interface, of which this is no part.
+
+use std::{path::Path, sync::atomic::AtomicBool};
+
+use serde_json::json;
+
+use crate::{
+    Progress, Result, ValidateOptions, Validation,
+    archive::LocalDisk,
+    backend::Threads,
+    config::Settings,
+    job::{self, Context},
+};
+pub use crate::{
+    archive::{ColumnValues, RowReader},
+    backend::cuda::set_python_path,
+};
+
+/// Runs the job of a TOML file, and returns its summary as JSON.
+pub fn run(config: &Path, overwrite: bool, progress: &dyn Progress) -> Result<String> {
+    let mut settings = Settings::from_file(config)?;
+    settings.run.overwrite = overwrite;
+    let context = Context { disk: &LocalDisk, progress, stop: &AtomicBool::new(false) };
+    Ok(json!(job::run(&settings, context)?).to_string())
+}
+
+/// Returns the verdict as JSON, and as text.
+pub fn validate(
+    source: &str,
+    options: &ValidateOptions,
+    progress: &dyn Progress,
+) -> Result<(String, String)> {
+    // candle would use rayon's global pool, whose threads a forked child lacks.
+    let validation = Threads::new(None)?.install(|| Validation::run(source, options, progress))?;
+    Ok((validation.json().to_string(), validation.to_string()))
+}
