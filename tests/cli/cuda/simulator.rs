@@ -54,6 +54,13 @@ fn a_race_is_caught_even_where_it_changes_no_result() {
 }
 
 #[test]
+fn a_race_in_global_memory_is_caught_between_lanes_and_between_blocks() {
+    assert_caught("embed: %tid.x => 0", "a race in global memory with another thread's write");
+    assert_caught("embed: %ctaid.x => 0", "a race in global memory with another block's write");
+    assert_caught("gelu: %tid.x => 0", "a race in global memory with another thread's read");
+}
+
+#[test]
 fn reading_what_was_never_written_is_caught() {
     assert_caught("pool: st.shared.v4.b32 => @0 st.shared.v4.b32", "read unwritten");
     // Global memory and registers start as NaN, which the start-up check finds.

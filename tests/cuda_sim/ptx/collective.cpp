@@ -24,7 +24,7 @@ void require_in_all_lanes(const uint32_t* values, uint32_t expected) {
 
 void synchronize_warp(Warp& warp, const Instruction& instruction, Lanes) {
     require_in_all_lanes(warp.operand(instruction, 0), ALL_LANES);
-    warp.shared->pass_warp_barrier();
+    warp.clock->pass_warp_barrier();
 }
 
 void shuffle_butterfly(Warp& warp, const Instruction& instruction, Lanes) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "control.h"
+#include "global.h"
 #include "shared.h"
 
 namespace sim {
@@ -30,12 +31,12 @@ void prepare_registers(const Program& program, const Launch& launch, size_t warp
     }
 }
 
-void run_block(const Program& program, std::vector<Warp>& warps, SharedMemory& shared) {
-    shared.start_block();
+void run_block(const Program& program, std::vector<Warp>& warps, Clock& clock) {
+    clock = {};
     std::optional<uint32_t> barrier;
     do {
         for (Warp& warp : warps) {
-            shared.start_warp();
+            clock.start_warp();
             const std::optional<uint32_t> reached = run_to_barrier(program, warp);
             if (&warp != &warps.front() && reached != barrier) {
                 const std::string& text = program.texts[reached ? *reached : *barrier];
@@ -43,18 +44,20 @@ void run_block(const Program& program, std::vector<Warp>& warps, SharedMemory& s
             }
             barrier = reached;
         }
-        shared.pass_block_barrier();
+        clock.pass_block_barrier();
     } while (barrier);
 }
 
 }  // namespace
 
 void run(const Program& program, const Launch& launch) {
-    SharedMemory shared(launch.shared_bytes);
+    Clock clock;
+    SharedMemory shared(launch.shared_bytes, clock);
+    GlobalMemory global(launch.reachable, clock);
     std::vector<Warp> warps(launch.threads / WARP_SIZE);
     std::vector<Row> registers(warps.size() * program.rows);
     for (size_t index = 0; index < warps.size(); ++index) {
-        warps[index] = {&registers[index * program.rows], &shared, &launch.reachable, {}, {}};
+        warps[index] = {&registers[index * program.rows], &shared, &global, &clock, {}, {}};
         prepare_registers(program, launch, index, warps[index].rows);
     }
     for (unsigned y = 0; y < launch.blocks_y; ++y) {
@@ -64,9 +67,9 @@ void run(const Program& program, const Launch& launch) {
                 fill(warp.rows, {BLOCK_Y, false, y});
                 warp.paths.push_back({0, ALL_LANES});
             }
-            run_block(program, warps, shared);
-            // Global memory has no detector. A race there shows if the order changes the result.
-            std::reverse(warps.begin(), warps.end());
+            shared.start_block();
+            global.start_block();
+            run_block(program, warps, clock);
         }
     }
 }

@@ -1,5 +1,6 @@
 // Loads, stores and asynchronous copies. Every access is checked.
 
+#include "global.h"
 #include "shared.h"
 #include "warp.h"
 
@@ -8,42 +9,12 @@ namespace {
 
 constexpr int COPY_WORDS = 4;
 
-// The global addresses of one operand.
-class GlobalAccess {
-public:
-    GlobalAccess(const Warp& warp, const Instruction& instruction, int index)
-        : reachable(*warp.reachable),
-          bases(warp.operand<uint64_t>(instruction, index)),
-          offset(instruction.global_offset) {}
-
-    template <int Words>
-    char* at(int lane) {
-        const uint64_t address = bases[lane] + offset;
-        char* pointer = reinterpret_cast<char*>(address);
-        if (!latest.holds(pointer, 4 * Words)) {
-            latest = find(pointer, 4 * Words);
-        }
-        if (address % (4 * Words) != 0) {
-            throw Fault{Fault::MISALIGNED_ADDRESS, "a global address is not aligned"};
-        }
-        return pointer;
-    }
-
-private:
-    Range find(const char* pointer, size_t bytes) const {
-        for (const Range& range : reachable) {
-            if (range.holds(pointer, bytes)) {
-                return range;
-            }
-        }
-        throw Fault{Fault::ILLEGAL_ADDRESS, "an address is outside the kernel's memory"};
-    }
-
-    const std::vector<Range>& reachable;
-    const uint64_t* bases;
-    int64_t offset;
-    Range latest = {};
-};
+// Where a lane's global address points, for the operand `index`.
+template <int Words, Access Kind>
+char* global_at(const Warp& warp, const Instruction& instruction, int index, int lane) {
+    const uint64_t base = warp.operand<uint64_t>(instruction, index)[lane];
+    return warp.global->touch<Words, Kind>(base + instruction.global_offset, lane);
+}
 
 template <typename Visit>
 void for_each_lane(Lanes lanes, Visit visit) {
@@ -84,20 +55,22 @@ void gather(const Warp& warp, const Instruction& instruction, uint32_t (*__restr
 
 template <int Words>
 void load_global(Warp& warp, const Instruction& instruction, Lanes lanes) {
-    GlobalAccess access(warp, instruction, Words);
     uint32_t words[WARP_SIZE][Words];
-    for_each_lane(lanes,
-                  [&](int lane) { std::memcpy(words[lane], access.at<Words>(lane), 4 * Words); });
+    for_each_lane(lanes, [&](int lane) {
+        const char* source = global_at<Words, Access::READ>(warp, instruction, Words, lane);
+        std::memcpy(words[lane], source, 4 * Words);
+    });
     scatter<Words>(warp, instruction, lanes, words);
 }
 
 template <int Words>
 void store_global(Warp& warp, const Instruction& instruction, Lanes lanes) {
-    GlobalAccess access(warp, instruction, 0);
     uint32_t words[WARP_SIZE][Words];
     gather<Words>(warp, instruction, words);
-    for_each_lane(lanes,
-                  [&](int lane) { std::memcpy(access.at<Words>(lane), words[lane], 4 * Words); });
+    for_each_lane(lanes, [&](int lane) {
+        char* target = global_at<Words, Access::WRITE>(warp, instruction, 0, lane);
+        std::memcpy(target, words[lane], 4 * Words);
+    });
 }
 
 template <int Words>
@@ -119,7 +92,6 @@ void store_shared(Warp& warp, const Instruction& instruction, Lanes lanes) {
 
 void start_copies(Warp& warp, const Instruction& instruction, Lanes lanes) {
     const Row targets = shared_addresses(warp, instruction, 0);
-    GlobalAccess sources(warp, instruction, 1);
     const uint32_t* sizes = warp.operand(instruction, 2);
     const uint32_t* source_sizes = warp.operand(instruction, 3);
     for_each_lane(lanes, [&](int lane) {
@@ -127,8 +99,8 @@ void start_copies(Warp& warp, const Instruction& instruction, Lanes lanes) {
             throw Fault{Fault::UNNOTICED, "a copy is of 16 bytes, and reads no more than that"};
         }
         warp.shared->start_write<COPY_WORDS>(targets.words[lane], lane);
-        warp.copies.push_back(
-            {lane, targets.words[lane], sources.at<COPY_WORDS>(lane), source_sizes[lane]});
+        const char* source = global_at<COPY_WORDS, Access::READ>(warp, instruction, 1, lane);
+        warp.copies.push_back({lane, targets.words[lane], source, source_sizes[lane]});
     });
 }
 

@@ -1,15 +1,11 @@
-// A block's shared memory, and the detector of races in it.
-//
-// Between two barriers the warps run one after another. A clock ticks when a warp starts and at
-// each `bar.warp.sync`, and each word has the stamps (clock and lane) of its last write and of its
-// reads. An earlier access is ordered before this one if a barrier of the block lies between them,
-// or one of the warp that made both, or if one lane made both. All else is a race, whether or not
-// it changes the result here.
+// A block's shared memory, and the detector of races in it. Each word has the stamps of its last
+// write and of its reads.
 #pragma once
 
 #include <cstring>
 #include <limits>
 
+#include "clock.h"
 #include "fault.h"
 #include "program.h"
 
@@ -17,29 +13,12 @@ namespace sim {
 
 class SharedMemory {
 public:
-    // The lane of a read that several lanes make.
-    static constexpr int SEVERAL_LANES = WARP_SIZE;
-
-    explicit SharedMemory(size_t bytes)
-        : values(bytes / 4), write_stamps(bytes / 4), read_stamps(bytes / 4) {}
+    SharedMemory(size_t bytes, const Clock& clock)
+        : values(bytes / 4), write_stamps(bytes / 4), read_stamps(bytes / 4), clock(clock) {}
 
     void start_block() {
         write_stamps.assign(values.size(), NEVER);
         read_stamps.assign(values.size(), NEVER);
-        clock = {TICK, TICK, TICK};
-    }
-
-    void pass_block_barrier() {
-        clock.block_barrier = clock.now + TICK;
-    }
-
-    void start_warp() {
-        clock.now += TICK;
-        clock.warp_start = clock.now;
-    }
-
-    void pass_warp_barrier() {
-        clock.now += TICK;
     }
 
     // Each of `lanes` reads its words, for itself or for the whole warp.
@@ -55,15 +34,10 @@ public:
         for (Lanes rest = lanes; rest != 0; rest &= rest - 1) {
             const int lane = __builtin_ctz(rest);
             const size_t word = locate<Words>(addresses[lane], size);
-            const Stamp own = time.now + (ForWarp ? SEVERAL_LANES : lane);
+            const int reader = ForWarp ? SEVERAL_LANES : lane;
             const Stamps<Words> written = load<Words>(writes + word);
-            bad |= (written == NEVER) | time.other_warp(written) | time.other_lane(written, own);
-            // The stamp that is kept is the one that conflicts with the most writers.
-            const Stamps<Words> seen = load<Words>(reads + word);
-            const Stamps<Words> in_warp = time.other_lane(seen, own)
-                                              ? Stamps<Words>{} + time.now + SEVERAL_LANES
-                                              : Stamps<Words>{} + own;
-            const Stamps<Words> kept = time.other_warp(seen) ? seen : in_warp;
+            bad |= (written == NEVER) | time.is_unordered(written, reader);
+            const Stamps<Words> kept = time.with_read(load<Words>(reads + word), reader);
             std::memcpy(reads + word, &kept, sizeof kept);
             std::memcpy(words[lane], source + word, sizeof words[lane]);
         }
@@ -88,14 +62,11 @@ public:
     template <int Words>
     void finish_write(uint32_t address, int lane, const uint32_t* words) {
         const size_t word = locate<Words>(address, values.size());
-        stamp<Words>(word, clock.now + lane);
+        stamp<Words>(word, clock.stamp(lane));
         std::memcpy(&values[word], words, 4 * Words);
     }
 
 private:
-    using Stamp = int32_t;
-    static constexpr Stamp TICK = 2 * WARP_SIZE;
-    static constexpr Stamp NEVER = 0;
     static constexpr Stamp UNDER_WAY = std::numeric_limits<Stamp>::max();
 
     template <int Words>
@@ -105,22 +76,6 @@ private:
     // The stamps of one access, compared all at once.
     template <int Words>
     using Stamps = typename Vector<Words>::Type;
-
-    struct Clock {
-        Stamp block_barrier;
-        Stamp warp_start;
-        Stamp now;
-
-        template <typename Some>
-        Some other_warp(Some stamps) const {
-            return (stamps >= block_barrier) & (stamps < warp_start);
-        }
-
-        template <typename Some>
-        Some other_lane(Some stamps, Stamp own) const {
-            return (stamps >= now) & (stamps != own);
-        }
-    };
 
     template <int Words>
     static Stamps<Words> load(const Stamp* first) {
@@ -159,13 +114,12 @@ private:
     template <int Words>
     void require_writable(uint32_t address, int lane) const {
         const size_t word = locate<Words>(address, values.size());
-        const Stamp own = clock.now + lane;
         const Stamps<Words> written = load<Words>(&write_stamps[word]);
         const Stamps<Words> seen = load<Words>(&read_stamps[word]);
-        if (any<Words>(clock.other_warp(written) | clock.other_lane(written, own))) {
+        if (any<Words>(clock.is_unordered(written, lane))) {
             throw Fault{Fault::UNNOTICED, "a race: a write meets another write or a cp.async"};
         }
-        if (any<Words>(clock.other_warp(seen) | clock.other_lane(seen, own))) {
+        if (any<Words>(clock.is_unordered(seen, lane))) {
             throw Fault{Fault::UNNOTICED, "a race: a write meets another thread's read"};
         }
     }
@@ -188,7 +142,7 @@ private:
     std::vector<uint32_t> values;
     std::vector<Stamp> write_stamps;
     std::vector<Stamp> read_stamps;
-    Clock clock = {};
+    const Clock& clock;
 };
 
 }  // namespace sim

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "instruction.h"
-#include "range.h"
 
 namespace sim {
 
+class Clock;
+class GlobalMemory;
 class SharedMemory;
 
 // Lanes that are at the same instruction.
@@ -26,8 +27,8 @@ struct Copy {
 struct Warp {
     Row* rows;
     SharedMemory* shared;
-    // The allocations that the kernel's arguments point into, which are all that it may touch.
-    const std::vector<Range>* reachable;
+    GlobalMemory* global;
+    Clock* clock;
     std::vector<Path> paths;
     std::vector<Copy> copies;
 
