@@ -71,6 +71,8 @@ pub(super) struct AlgorithmTiming {
     rank: usize,
     #[serde(flatten)]
     algorithm: Algorithm,
+    /// What it launches, if the driver can tell.
+    kernels: Option<Vec<String>>,
     #[serde(flatten)]
     pub(super) timing: Timing,
 }
@@ -194,7 +196,8 @@ impl<'a> Bench<'a> {
             let name = format!("{name}, algorithm {rank}");
             let multiply = |it: &Self, space: &mut _| it.multiply(matmul, space);
             if let Some(timing) = self.time(&name, self.cost(matmul), space, multiply)? {
-                let timing = AlgorithmTiming { matmul, residual, rank, algorithm, timing };
+                let kernels = self.cuda.gpu.kernels_of(|| multiply(self, space)).ok();
+                let timing = AlgorithmTiming { matmul, residual, rank, algorithm, kernels, timing };
                 (self.report)(Finding::Algorithm(timing));
             }
         }

@@ -10,8 +10,9 @@ use std::{
 };
 
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction,
-    CUfunction_attribute, CUjit_option, CUmodule, CUstream,
+    CUDA_KERNEL_NODE_PARAMS, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent,
+    CUfunction, CUfunction_attribute, CUgraph, CUgraphNode, CUjit_option, CUmodule, CUstream,
+    CUstreamCaptureMode,
 };
 use libloading::Library;
 
@@ -106,6 +107,14 @@ functions! {
         shared_bytes: c_uint, stream: CUstream,
         arguments: *mut *mut c_void, extra: *mut *mut c_void
     );
+
+    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode);
+    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    cuGraphGetNodes(graph: CUgraph, nodes: *mut CUgraphNode, count: *mut usize);
+    cuGraphNodeGetType(node: CUgraphNode, kind: *mut c_int);
+    cuGraphKernelNodeGetParams_v2(node: CUgraphNode, launch: *mut CUDA_KERNEL_NODE_PARAMS);
+    cuGraphDestroy(graph: CUgraph);
+    cuFuncGetName(name: *mut *const c_char, function: CUfunction);
 }
 
 /// Turns the status of an attempt to do `action` into a result.

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod api;
+mod capture;
 mod context;
 mod cublaslt;
 mod driver;
