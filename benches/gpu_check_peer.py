@@ -1,5 +1,6 @@
 """The PyTorch side of gpu-check: the reference, the random model, the roofline and the peer."""
 
+import itertools
 import shutil
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from safetensors import safe_open
 BOS, PAD, EOS = 0, 1, 2
 IDS = {letter: 4 + index for index, letter in enumerate("LAGVSERTIDPKQNFYMHWCXBUZO")}
 HEAD_SIZE = 64
+REFERENCE_BATCH = 64
 
 library: Any = transformers
 library.logging.set_verbosity_error()
@@ -50,6 +52,24 @@ def residues(folder: Path, sequences: list[str], device: str) -> list[NDArray[An
     batches = [tokenize([sequence], device) for sequence in sequences]
     outputs = [model(ids, attention_mask=ids != PAD).last_hidden_state for ids in batches]
     return [output[0, 1:-1].cpu().numpy() for output in outputs]
+
+
+def mean_rows(model: Any, ids: torch.Tensor) -> torch.Tensor:
+    rows = model(ids, attention_mask=ids != PAD).last_hidden_state
+    is_residue = (ids > EOS).unsqueeze(-1)
+    means: torch.Tensor = (rows * is_residue).sum(1, dtype=torch.float32) / is_residue.sum(1)
+    return means
+
+
+def means(folder: Path, sequences: list[str], device: str) -> list[NDArray[Any]]:
+    """The mean of each protein's last layer, in f32. Only proteins of one length share a batch."""
+    model = load(folder, torch.float32, device)
+    found = {}
+    for _, group in itertools.groupby(sorted(sequences, key=len), key=len):
+        while batch := list(itertools.islice(group, REFERENCE_BATCH)):
+            vectors = mean_rows(model, tokenize(batch, device)).cpu().numpy()
+            found.update(zip(batch, vectors, strict=True))
+    return [found[sequence] for sequence in sequences]
 
 
 def save_random_model(like: Path, folder: Path, device: str, width: int, layers: int) -> None:
@@ -119,17 +139,12 @@ class Peer:
         """Over batches from all along the length-sorted input, each of which has run once before."""
         ordered = sorted(sequences, key=len)
         starts = range(0, len(ordered) - batch_size + 1, batch_size)
-        stride = max(1, sum(map(len, ordered)) // sample_tokens)
+        stride = min(len(starts), max(1, sum(map(len, ordered)) // sample_tokens))
         chosen = [ordered[start : start + batch_size] for start in starts[stride // 2 :: stride]]
         batches = [tokenize(batch, self.device) for batch in chosen]
 
         def embed() -> torch.Tensor:
-            means = []
-            for ids in batches:
-                rows = self.model(ids, attention_mask=ids != PAD).last_hidden_state
-                is_residue = (ids > EOS).unsqueeze(-1)
-                means.append((rows * is_residue).sum(1, dtype=torch.float32) / is_residue.sum(1))
-            return torch.cat(means).cpu()
+            return torch.cat([mean_rows(self.model, ids) for ids in batches]).cpu()
 
         tokens = sum(len(sequence) + 2 for batch in chosen for sequence in batch)
         return round(tokens / seconds_per_call(embed, self.device, at_least=seconds))

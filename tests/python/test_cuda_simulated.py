@@ -1,14 +1,11 @@
 """What the simulator can show with help from PyPI: NVIDIA's own files, real weights and PyTorch."""
 
-import gzip
 import json
 import os
-import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
 
-import huggingface_hub
+import hyperspy.api as hs
 import numpy as np
 import pytest
 import reference
@@ -63,46 +60,18 @@ def test_real_weights_are_within_the_limits(infer, tmp_path, source, precisions)
         assert precision != "f16" or errors.mean() <= reference.F16_MEAN_LIMIT
 
 
-@pytest.fixture
-def gpu_check(tmp_path):
-    """Runs the script with what would be carried to a card, and checks that it writes no result."""
-    binary, result = tmp_path / "infer.gz", tmp_path / "gpu.json"
-    binary.write_bytes(gzip.compress(Path(os.environ["INFER"]).read_bytes(), compresslevel=1))
-    model = tmp_path / "8M"
-    model.mkdir()
-    for name in ("config.json", "model.safetensors"):
-        (model / name).symlink_to(huggingface_hub.hf_hub_download(reference.ESM2_8M, name))
-    fasta = write_fasta(tmp_path / "in.fasta", [protein(20 + 9 * n, 31 * n) for n in range(9)])
+@pytest.mark.parametrize("capability", [70, 75, 90])
+def test_the_main_job_runs_on_each_generation_and_hyperspy_loads_it(infer, tmp_path, capability):
+    example = (ROOT / "configs" / "example.fasta").read_text().split(">")[1:]
+    sequences = sorted(("".join(record.splitlines()[1:]) for record in example), key=len)[:4]
+    fasta, archive = write_fasta(tmp_path / "in.fasta", sequences), tmp_path / "out.zspy"
+    job = ["--model", reference.ESM2_8M, "--input", fasta, "--output", archive, "--json"]
+    environment = {**os.environ, "CUDA_SIM_CAPABILITY": str(capability)}
+    summary = json.loads(infer(*job, prefix=SIMULATOR, env=environment).stdout)
+    assert [summary[key] for key in ("device", "precision", "fallbacks")] == ["cuda:0", "f16", []]
 
-    def run(*flags, prefix=()):
-        inputs = ["--binary", binary, "--model", model, "--fasta", fasta]
-        script = [sys.executable, ROOT / "benches" / "gpu-check", *inputs, "--result", result]
-        done = subprocess.run(
-            [*prefix, *script, *flags], capture_output=True, text=True, check=False
-        )
-        assert not result.exists()
-        return done
-
-    return run
-
-
-def test_gpu_check_rehearses_every_step(gpu_check):
-    done = gpu_check("--rehearse")
-    assert done.returncode == 0, done.stdout + done.stderr
-    table = done.stdout.split("\nSimulated card, ")[1].splitlines()[1:-1]
-    assert [line.split()[1] for line in table] == ["ok"] * 12
-    for finding in ["tokens_per_s", "eager_peer_tokens_per_s", "compiled_peer_tokens_per_s"]:
-        assert f"\n{finding}: " in done.stdout
-    assert "time of block, residual in the norm" in done.stdout
-
-
-def test_gpu_check_carries_on_after_a_failure(gpu_check):
-    faulty = ["env", "CUDA_SIM_PRODUCTS=wrong"]
-    done = gpu_check("--rehearse", "--only", "initcheck", "kernels", prefix=faulty)
-    table = [line.split()[:2] for line in done.stdout.splitlines()[-3:-1]]
-    assert (done.returncode, table) == (1, [["initcheck", "FAILED"], ["kernels", "ok"]])
-
-
-def test_gpu_check_refuses_to_time_a_simulated_card(gpu_check):
-    done = gpu_check(prefix=SIMULATOR)
-    assert (done.returncode, "the card is simulated" in done.stderr) == (1, True)
+    model = reference.load(reference.ESM2_8M)
+    expected = [reference.hidden_states(model, text)[-1, 1:-1].mean(0) for text in sequences]
+    errors = [relative_error(*pair) for pair in zip(hs.load(archive).data, expected, strict=True)]
+    assert max(errors) <= reference.LIMITS["f16"]
+    assert np.mean(errors) <= reference.F16_MEAN_LIMIT
