@@ -163,10 +163,13 @@ impl Reader<'_> {
         let classes = self.get("auto_map");
         let is_stand_in = architecture.family == Family::EsmC
             && classes.to_string().contains("modeling_esmc_remote.");
-        if !classes.is_null() && *classes != json!({}) && !is_stand_in {
+        let is_only_tokenizer =
+            classes.as_object().is_some_and(|table| table.keys().all(|key| key == "AutoTokenizer"));
+        if !classes.is_null() && !is_only_tokenizer && !is_stand_in {
             self.faults.push(
                 "auto_map asks for the model's own Python code, which is not run. If transformers \
-                 gives the same vectors without trust_remote_code, remove that key"
+                 gives the same vectors without trust_remote_code, copy the model to a folder of \
+                 your own, and remove that key there"
                     .into(),
             );
         }

@@ -119,6 +119,14 @@ fn an_adapter_that_would_not_be_used_in_full_is_refused() {
     ] {
         tuned("esm2", changes).assert_refused(&[&a, "does not target"]);
     }
+    for (changes, missing) in [
+        (json!({"modules_to_save": ["emb_layer_norm_after"]}), "emb_layer_norm_after.bias"),
+        (json!({"modules_to_save": ["word_embeddings"]}), "word_embeddings.weight"),
+        (json!({"bias": "all"}), "layer.0.attention.self.key.bias"),
+        (json!({"bias": "lora_only"}), "layer.0.attention.self.query.bias"),
+    ] {
+        tuned("esm2", changes).assert_refused(&[&format!("{missing} is missing from the adapter")]);
+    }
     tuned("esm2", json!({"r": 5})).assert_refused(&[&a, "(4, 48)", "(5, 48)"]);
     let other_base = adapter("esm2", json!({"base_model_name_or_path": fixture("models/esm1v")}));
     other_base.assert_refused(&[&a, "(4, 32)"]);
@@ -161,6 +169,19 @@ fn an_adapter_without_a_usable_base_gets_that_one_cause() {
         model.assert_refused(&[cause]);
         assert_eq!(model.verdict(1)["errors"].as_array().unwrap().len(), 1);
     }
+}
+
+#[test]
+fn a_config_beside_an_adapter_that_is_not_its_bases_is_warned_of() {
+    let alone =
+        tuned("esm2", json!({"base_model_name_or_path": fixture("models/esm2")})).without(WEIGHTS);
+    assert_eq!(alone.verdict(0)["warnings"], json!([]));
+    let other = alone.with_config(json!({"token_dropout": false}));
+    assert_prints(
+        other.validate().assert(),
+        0,
+        &["warning", "config.json beside the adapter differs"],
+    );
 }
 
 #[test]

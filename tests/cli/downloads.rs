@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    mock_hub::{Ending, Hub, Reply},
+    mock_hub::{COMMIT, Ending, Hub, Reply},
     support::{assert_says, fixture, json},
     weights::{Model, WEIGHTS, assert_prints},
 };
@@ -308,4 +308,16 @@ fn a_cache_that_cannot_be_written_is_named() {
     let hub = hub();
     fs::write(hub.home.path().join("hub"), "a file").unwrap();
     assert_says(hub.validate().assert(), 3, &["cannot write", "HF_HOME"]);
+}
+
+#[test]
+fn a_snapshot_that_cannot_be_written_ends_the_download_and_leaves_no_link() {
+    let hub = hub();
+    fs::create_dir_all(hub.repository().join("snapshots")).unwrap();
+    fs::write(hub.repository().join("snapshots").join(COMMIT), "a file").unwrap();
+    let run =
+        hub.validate().args(["--revision", COMMIT]).timeout(Duration::from_secs(120)).assert();
+    assert_says(run, 3, &["cannot write", "config.json"]);
+    assert_eq!(hub.take_downloads(), ["config.json"]);
+    assert!(blobs(&hub).iter().all(|blob| blob.extension().is_none()));
 }

@@ -1,10 +1,11 @@
 //! Hugging Face ids: what is fetched, from where, and when.
 
 use std::{
+    collections::HashSet,
     fs,
     io::{self, BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
-    sync::mpsc,
+    sync::{Mutex, mpsc},
     thread,
 };
 
@@ -15,7 +16,7 @@ use crate::{
     adapters::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter, tuned},
     families::{F32_LIMIT, assert_matches_transformers},
     mock_hub::{COMMIT, Hub, Reply},
-    support::{assert_says, fixture, json},
+    support::{assert_says, fixture, json, stderr},
     weights::{INDEX, Model, SHARDS, WEIGHTS, assert_prints},
 };
 
@@ -181,6 +182,8 @@ fn the_proxy_of_the_endpoints_scheme_is_used_unless_no_proxy_names_the_host() {
         ("http_proxy", "", true),
         ("ALL_PROXY", "example.org", true),
         ("https_proxy", "", false),
+        ("http_proxy", "10.0.0.0/8,127.0.0.0/8", false),
+        ("http_proxy", "127.0.1.0/24", true),
         ("HTTP_PROXY", "example.org, 127.0.0.1", false),
     ] {
         let hub = Hub::serve(&esm2());
@@ -264,27 +267,97 @@ fn an_adapter_beside_weights_is_applied_as_transformers_does_for_an_id() {
     assert_embeds_as(&hub, "lab/lost", "esm2_lora");
     let run = hub.infer().args(["validate", "lab/lost", "--no-canary"]).assert();
     assert_prints(run, 0, &["warning", "/scratch/me/base cannot be found"]);
+    hub.take_requests();
+    assert_embeds_as(&hub, "lab/lost", "esm2_lora");
+    assert_eq!(hub.take_requests().len(), 0);
+
+    // What an id means must not depend on what can be reached.
+    hub.add("lab/shut", &tuned("esm2", json!({"base_model_name_or_path": "lab/private"})));
+    let run = hub.infer().args(["validate", "lab/shut"]).assert();
+    assert_prints(run, 1, &["lab/private cannot be found", "HF_TOKEN", "--local-dir"]);
+    let earlier = json!({"base_model_name_or_path": "lab/own", "revision": "v9"});
+    hub.add("lab/own", &tuned("esm2", earlier));
+    assert_prints(hub.infer().args(["validate", "lab/own"]).assert(), 1, &["revision v9"]);
 }
 
 #[test]
 fn a_cache_whose_filler_never_asked_for_an_adapter_is_completed() {
     let hub = Hub::serve(&tuned("esm2", json!({})));
     hub.validate().assert().success();
+    let offline = || hub.validate().args(["--json", "--quiet"]).env("HF_HUB_OFFLINE", "1").assert();
+    fs::remove_file(hub.cached(ADAPTER_CONFIG).canonicalize().unwrap()).unwrap();
+    assert_prints(offline(), 1, &["not whole"]);
     for file in [ADAPTER_CONFIG, ADAPTER_WEIGHTS] {
         fs::remove_file(hub.cached(file)).unwrap();
     }
     fs::remove_dir_all(hub.repository().join(".not_served")).unwrap();
-    assert_says(
-        hub.validate().env("HF_HUB_OFFLINE", "1").assert(),
-        0,
-        &["If it has a LoRA adapter"],
-    );
+    let warning = json(&offline().success())["warnings"][0]["message"].to_string();
+    assert!(warning.contains("If it has a LoRA adapter"), "{warning}");
     hub.take_requests();
     hub.meddle(|_, _| Reply::page(502));
-    assert_says(hub.validate().assert(), 0, &["warning", "If it has a LoRA adapter"]);
+    assert_prints(hub.validate().assert(), 0, &["warning", "If it has a LoRA adapter"]);
     assert_eq!(hub.take_requests().len(), 1);
     hub.behave();
     assert_embeds_as(&hub, "lab/tiny", "esm2_lora");
+}
+
+#[test]
+fn a_proxys_page_in_answer_to_a_question_does_not_hide_an_adapter() {
+    for status in [403, 404] {
+        let hub = Hub::serve(&tuned("esm2", json!({})));
+        let asked = Mutex::new(HashSet::new());
+        hub.meddle(move |request, reply| {
+            let is_first = asked.lock().unwrap().insert(request.file.clone());
+            if is_first { Reply::page(status) } else { reply }
+        });
+        assert_embeds_as(&hub, "lab/tiny", "esm2_lora");
+
+        let hub = Hub::serve(&tuned("esm2", json!({})));
+        hub.meddle(
+            move |it, reply| if it.file == ADAPTER_CONFIG { Reply::page(status) } else { reply },
+        );
+        assert_prints(hub.validate().assert(), 0, &["warning", ADAPTER_CONFIG]);
+        hub.behave();
+        assert_embeds_as(&hub, "lab/tiny", "esm2_lora");
+    }
+}
+
+#[test]
+fn only_hugging_faces_own_word_of_an_absent_file_is_passed_on_to_python() {
+    for (code, is_passed_on) in [("EntryNotFound", true), ("", false)] {
+        let hub = Hub::serve(&esm2());
+        hub.meddle(
+            move |_, reply| {
+                if reply.status == 404 { reply.with("X-Error-Code", code) } else { reply }
+            },
+        );
+        hub.validate().assert().success();
+        let mark = hub.repository().join(".no_exist").join(COMMIT).join(ADAPTER_CONFIG);
+        assert_eq!(mark.exists(), is_passed_on);
+        let offline = hub.validate().arg("--json").env("HF_HUB_OFFLINE", "1").assert();
+        assert_eq!(json(&offline.success())["warnings"], json!([]));
+    }
+}
+
+#[test]
+fn a_mirror_that_forbids_what_it_lacks_serves_a_model() {
+    let hub = Hub::serve(&esm2());
+    hub.add("facebook/esm2_t6_8M_UR50D", &esm2());
+    hub.meddle(|_, reply| if reply.status == 404 { Reply::page(403) } else { reply });
+    assert_embeds_as(&hub, "lab/tiny", "esm2");
+    let run = hub.infer().args(["validate", "esm2_t6_8M_UR50D", "--no-canary", "--json"]).assert();
+    assert_eq!(json(&run.success())["warnings"], json!([]));
+}
+
+#[test]
+fn an_edit_in_the_cache_is_set_aside_before_it_is_replaced() {
+    let hub = Hub::serve(&esm2());
+    hub.validate().assert().success();
+    let edited = esm2().with_config(json!({"note": "mine"})).read("config.json");
+    fs::write(hub.cached("config.json"), &edited).unwrap();
+    let message = stderr(&hub.validate().assert().success());
+    let (_, copy) = message.trim_end().split_once("It is kept as ").unwrap();
+    assert_eq!(fs::read(copy).unwrap(), edited);
 }
 
 #[test]

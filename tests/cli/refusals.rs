@@ -76,6 +76,27 @@ fn an_added_token_is_an_error_if_a_sequence_can_hold_it() {
     );
 }
 
+#[test]
+fn a_tokenizers_settings_may_not_change_what_goes_into_a_sequence() {
+    for file in ["tokenizer_config.json", "special_tokens_map.json"] {
+        for (settings, cause) in [
+            (json!({"eos_token": "<pad>"}), "eos_token is \"<pad>\""),
+            (json!({"eos_token": null}), "eos_token is null"),
+            (json!({"unk_token": {"content": "J"}}), "unk_token is \"J\""),
+            (json!({"sep_token": "J"}), "adds the token \"J\""),
+            (json!({"additional_special_tokens": ["J"]}), "adds the token \"J\""),
+        ] {
+            assert_one_cause(esm2().write(file, settings.to_string()), &[file, cause]);
+        }
+        let harmless = json!({
+            "cls_token": {"content": "<cls>"}, "pad_token": "<eos>", "bos_token": null,
+            "add_eos_token": true, "extra_special_tokens": {"chain_break_token": "|"},
+        });
+        esm2().write(file, harmless.to_string()).verdict(0);
+    }
+    esm2().with_config(json!({"auto_map": {"AutoTokenizer": ["own.Tokenizer", null]}})).verdict(0);
+}
+
 /// As `resize_token_embeddings` leaves it: the head's bias is still 33 long.
 fn resized() -> Model {
     let grow = |table: &mut Tensor| {

@@ -69,6 +69,7 @@ pub(crate) struct AdapterConfig {
     pub(super) sha256: String,
     /// Whether a change to the token table is also one to the head's decoder.
     pub(super) ties_weights: bool,
+    biases: Biases,
     rank: usize,
     alpha: f64,
     is_rank_stabilised: bool,
@@ -79,6 +80,15 @@ pub(crate) struct AdapterConfig {
     /// Empty for all.
     layers: Vec<usize>,
     saved_whole: Vec<String>,
+}
+
+/// Which of the model's biases were trained.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Biases {
+    None,
+    LoraOnly,
+    All,
 }
 
 enum Selection {
@@ -116,6 +126,7 @@ impl AdapterConfig {
             base_revision: text("revision")?,
             sha256,
             ties_weights: keys.get("ensure_weight_tying")?.unwrap_or(false),
+            biases: keys.get("bias")?.unwrap_or(Biases::None),
             rank: keys.get("r")?.unwrap_or(8),
             alpha: keys.get("lora_alpha")?.unwrap_or(8.0),
             is_rank_stabilised: keys.get("use_rslora")?.unwrap_or(false),
@@ -156,6 +167,15 @@ impl AdapterConfig {
     pub(super) fn copies(&self, module: &str) -> bool {
         let path = format!("{module}.");
         self.saved_whole.iter().any(|name| path.contains(&format!("{name}.")))
+    }
+
+    /// Whether the adapter must hold the bias of a module that has one.
+    pub(super) fn saves_bias(&self, module: &str, has_update: bool) -> bool {
+        match self.biases {
+            Biases::All => true,
+            Biases::LoraOnly if has_update => true,
+            _ => self.saves_whole(module),
+        }
     }
 
     pub(super) fn rank(&self, module: &str) -> usize {

@@ -95,15 +95,26 @@ impl<'a> Fitter<'a> {
 
     fn module(&mut self, prefix: &str, expected: Expected) -> Option<Change> {
         let path = format!("{prefix}{}", expected.path());
+        let earlier_errors = self.findings.errors.len();
         let update = self.low_rank(&path, &expected);
         let weight = self.replacement(prefix, &expected.weight, &expected.shape);
         let bias = expected.bias.as_ref();
         let bias = bias.and_then(|bias| self.replacement(prefix, bias, &expected.shape[..1]));
-        let is_block = matches!(expected.module, Module::Block(..));
-        if weight.is_none() && is_block && self.config.saves_whole(&path) {
-            let name = format!("{}{path}.weight", self.wrapper);
-            let fault = "is missing from the adapter, though modules_to_save names its module";
-            self.findings.tensor_error(Check::Adapter, &name, fault);
+        // A tensor that does not fit has been reported already.
+        if !names::is_in_head(expected.module) && self.findings.errors.len() == earlier_errors {
+            let needs_bias =
+                expected.bias.is_some() && self.config.saves_bias(&path, update.is_some());
+            for (part, is_missing) in [
+                ("weight", weight.is_none() && self.config.saves_whole(&path)),
+                ("bias", bias.is_none() && needs_bias),
+            ] {
+                if is_missing {
+                    let name = format!("{}{path}.{part}", self.wrapper);
+                    let fault = "is missing from the adapter, though its config says that it was \
+                        trained (modules_to_save or bias)";
+                    self.findings.tensor_error(Check::Adapter, &name, fault);
+                }
+            }
         }
         let is_changed = update.is_some() || weight.is_some() || bias.is_some();
         is_changed.then_some(Change {

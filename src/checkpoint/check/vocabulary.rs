@@ -18,9 +18,15 @@ const TOKENIZER: &str = "tokenizer.json";
 /// Where transformers records tokens that were added to either.
 const ADDED: &str = "added_tokens.json";
 const SETTINGS: &str = "tokenizer_config.json";
+const SPECIAL: &str = "special_tokens_map.json";
 
 /// A model need not have any of them.
-pub(crate) const FILES: [&str; 4] = [VOCAB, TOKENIZER, ADDED, SETTINGS];
+pub(crate) const FILES: [&str; 5] = [VOCAB, TOKENIZER, ADDED, SETTINGS, SPECIAL];
+pub(crate) const WHOLE: [&str; 2] = [VOCAB, TOKENIZER];
+
+/// The settings that name a token which goes into a sequence.
+const ROLES: [(&str, &str); 3] =
+    [("cls_token", "<cls>"), ("eos_token", "<eos>"), ("unk_token", "<unk>")];
 
 /// The one id that families spell differently: `<null_1>`, or ESM C's `|`. No input maps to it.
 const SPARE: usize = 31;
@@ -32,6 +38,8 @@ struct Tokens {
     all: Option<BTreeMap<usize, String>>,
     /// With their ids, where it gives them.
     added: Vec<(String, Option<usize>)>,
+    /// A setting of [`ROLES`] that names another token, in words.
+    other_role: Option<String>,
 }
 
 pub(crate) fn check(
@@ -94,12 +102,9 @@ struct AddedToken {
 
 #[derive(Deserialize)]
 struct TokenizerSettings {
-    added_tokens_decoder: Option<BTreeMap<usize, AddedToken>>,
-    /// Each is a list or a table, of texts or of tokens.
-    #[serde(default)]
-    additional_special_tokens: Value,
-    #[serde(default)]
-    extra_special_tokens: Value,
+    added_tokens_decoder: Option<BTreeMap<String, AddedToken>>,
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
 }
 
 impl Tokens {
@@ -119,17 +124,30 @@ impl Tokens {
         } else {
             let settings: TokenizerSettings = files::read_json(path)?;
             for (id, token) in settings.added_tokens_decoder.unwrap_or_default() {
-                tokens.added.push((token.content, Some(id)));
+                tokens.added.push((token.content, id.parse().ok()));
             }
-            for list in [&settings.additional_special_tokens, &settings.extra_special_tokens] {
-                let in_table = list.as_object().into_iter().flat_map(|table| table.values());
-                for token in list.as_array().into_iter().flatten().chain(in_table) {
-                    let text = token.as_str().or(token["content"].as_str());
-                    tokens.added.extend(text.map(|text| (text.to_owned(), None)));
-                }
+            for (key, value) in &settings.others {
+                tokens.read_setting(key, value);
             }
         }
         Ok(tokens)
+    }
+
+    /// A token is a text, or a table with its `content`. Some settings hold a list or a table of them.
+    fn read_setting(&mut self, key: &str, value: &Value) {
+        let text = |token: &Value| Some(token.as_str().or(token["content"].as_str())?.to_owned());
+        if let Some((_, expected)) = ROLES.iter().find(|(role, _)| *role == key) {
+            if text(value).as_deref() != Some(expected) {
+                let found = text(value).map_or_else(|| value.to_string(), |it| format!("{it:?}"));
+                self.other_role = Some(format!("{key} is {found:.40}, not {expected:?}"));
+            }
+        } else if key.ends_with("_token") {
+            self.added.extend(text(value).map(|text| (text, None)));
+        } else if key.ends_with("_special_tokens") {
+            let in_table = value.as_object().into_iter().flat_map(|table| table.values());
+            let listed = value.as_array().into_iter().flatten().chain(in_table);
+            self.added.extend(listed.filter_map(text).map(|text| (text, None)));
+        }
     }
 
     fn difference(&self, rows: usize) -> Option<String> {
@@ -146,7 +164,7 @@ impl Tokens {
                 }
             }
         }
-        self.added.iter().find_map(|(token, id)| misreading(token, *id))
+        self.added.iter().find_map(|(token, id)| misreading(token, *id)).or(self.other_role.clone())
     }
 }
 

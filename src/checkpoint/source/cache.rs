@@ -11,8 +11,9 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use crate::checkpoint::files;
 
-/// Where we record that a commit lacks a file. Python trusts its own `.no_exist` for good, so a
-/// proxy's mistaken 404 must not end up there.
+/// Where clients record Hugging Face's word that a commit lacks a file.
+pub(super) const NO_EXIST: &str = ".no_exist";
+/// Where we record a bare 404, which is all that some mirrors give, and may be a proxy's mistake.
 pub(super) const NOT_SERVED: &str = ".not_served";
 
 /// One model's part of the cache.
@@ -49,17 +50,25 @@ impl Repository {
 
     /// Whether any client has recorded that `commit` has no file `name`.
     pub(super) fn is_known_to_lack(&self, commit: &str, name: &str) -> bool {
+        self.is_marked(NOT_SERVED, commit, name) || self.surely_lacks(commit, name)
+    }
+
+    /// The same, on Hugging Face's own word.
+    pub(super) fn surely_lacks(&self, commit: &str, name: &str) -> bool {
         /// The list of files that `hf download` leaves.
         #[derive(Deserialize)]
         struct Tree {
             files: HashMap<String, IgnoredAny>,
         }
-        let is_marked = |folder| self.folder.join(folder).join(commit).join(name).exists();
-        if is_marked(NOT_SERVED) || is_marked(".no_exist") {
+        if self.is_marked(NO_EXIST, commit, name) {
             return true;
         }
         let tree = self.folder.join("trees").join(format!("{commit}.json"));
         files::read_json::<Tree>(&tree).is_ok_and(|tree| !tree.files.contains_key(name))
+    }
+
+    fn is_marked(&self, marks: &str, commit: &str, name: &str) -> bool {
+        self.folder.join(marks).join(commit).join(name).exists()
     }
 }
 

@@ -10,7 +10,7 @@ mod snapshot;
 
 use std::path::{Path, PathBuf};
 
-use super::adapter::AdapterConfig;
+use super::{adapter::AdapterConfig, check::Config};
 use crate::{Error, ErrorKind, Result, progress::Progress};
 pub(super) use etag::Hash;
 use place::Place;
@@ -116,42 +116,67 @@ impl Location {
         trust: Trust,
         progress: &dyn Progress,
     ) -> Result<Base> {
-        let is_itself = |base: &&str| ids::hub_id(base).is_some_and(|id| Some(&*id) == place.id());
-        let base = config.base.as_deref().filter(|base| !is_itself(base));
-        if (place.id().is_none() || base.is_none()) && place.has_model()? {
-            return place.model().map(Base::Beside);
-        }
-        let config_path = place.folder.join(ADAPTER_CONFIG);
-        let Some(base) = base else {
-            return Err(Error::data(format!(
-                "{} names no base model. Set its base_model_name_or_path, or put the base's \
-                 {CONFIG} and weights beside it",
-                config_path.display()
-            )));
-        };
-        let revision = config.base_revision.as_deref().filter(|_| !Path::new(base).exists());
-        match Place::find(base, revision, trust, progress) {
-            Ok(base_place) if base_place.has(ADAPTER_CONFIG)? => Err(Error::data(format!(
-                "{base}, the base model that {} names, has an adapter of its own, and only one is \
-                 applied. Merge that one, with peft's `merge_and_unload`",
-                config_path.display()
-            ))),
-            Ok(base_place) => base_place.model().map(Base::Named),
-            Err(error) if error.kind() == ErrorKind::Environment => Err(error),
-            Err(_) if place.has_model().or_else(unless_environment)? => {
-                let mut location = place.model()?;
+        let names_itself =
+            |base: &str| ids::hub_id(base).is_some_and(|id| Some(&*id) == place.id());
+        let base = config.base.as_deref();
+        let base = base.filter(|base| !names_itself(base) || config.base_revision.is_some());
+        // A path on its author's machine. An id that cannot be reached is no reason for other weights.
+        let lost = base.filter(|base| !Path::new(base).exists() && ids::hub_id(base).is_none());
+        if (place.id().is_none() || base.is_none() || lost.is_some()) && place.has_model()? {
+            let mut location = place.model()?;
+            if let Some(base) = lost.filter(|_| place.id().is_some()) {
                 location.doubts.push(format!(
                     "the adapter's base model {base} cannot be found, so it is applied to the \
                      weights beside it. That is wrong if it was already merged into them"
                 ));
-                Ok(Base::Beside(location))
             }
-            Err(error) => Err(Error::data(format!(
-                "the adapter's base model {base} cannot be found. Correct base_model_name_or_path \
-                 in {}, or put the base's {CONFIG} and weights beside it. The cause: {error}",
-                config_path.display()
-            ))),
+            return Ok(Base::Beside(location));
         }
+        let config_path = place.folder.join(ADAPTER_CONFIG);
+        let copy = match place.id() {
+            Some(id) => {
+                format!("Copy it to a folder, with `hf download {id} --local-dir`. There, set")
+            }
+            None => "Set".into(),
+        };
+        let remedy = format!(
+            "{copy} base_model_name_or_path in {ADAPTER_CONFIG}, or put the base's {CONFIG} and \
+             weights beside it"
+        );
+        let Some(base) = base else {
+            return Err(Error::data(format!(
+                "{} names no base model. {remedy}",
+                config_path.display()
+            )));
+        };
+        let revision = config.base_revision.as_deref().filter(|_| !Path::new(base).exists());
+        let base_place = match Place::find(base, revision, trust, progress) {
+            Ok(base_place) => base_place,
+            Err(error) if error.kind() == ErrorKind::Environment => return Err(error),
+            Err(error) => {
+                return Err(Error::data(format!(
+                    "the adapter's base model {base} cannot be found: {error}. If the adapter \
+                     should have another base: {remedy}"
+                )));
+            }
+        };
+        if !names_itself(base) && base_place.has(ADAPTER_CONFIG)? {
+            return Err(Error::data(format!(
+                "{base}, the base model that {} names, has an adapter of its own, and only one is \
+                 applied. Merge that one, with peft's `merge_and_unload`",
+                config_path.display()
+            )));
+        }
+        let mut location = base_place.model()?;
+        let described =
+            |folder: &Path| Some(Config::read_usable(&folder.join(CONFIG))?.architecture);
+        if place.has(CONFIG)? && described(&place.folder) != described(&location.folder) {
+            location.doubts.push(format!(
+                "the {CONFIG} beside the adapter differs from that of its base model {base}, and is \
+                 not used"
+            ));
+        }
+        Ok(Base::Named(location))
     }
 
     /// Whether any of the files are Hugging Face's, and can be fetched again.
@@ -171,11 +196,6 @@ impl Location {
         let is_main = self.folder.ends_with(repository.commit("main")?);
         is_main.then(|| repository.reference("main"))
     }
-}
-
-/// Takes a file that cannot be had, as when offline, for one that is not there.
-fn unless_environment(error: Error) -> Result<bool> {
-    if error.kind() == ErrorKind::Environment { Err(error) } else { Ok(false) }
 }
 
 enum Base {

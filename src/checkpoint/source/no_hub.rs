@@ -16,6 +16,10 @@ impl Hub<'_> {
         match self.0 {}
     }
 
+    pub(super) fn ask(&self, _: &Repository, _: &str, _: &str) -> Result<Option<bool>> {
+        match self.0 {}
+    }
+
     pub(super) fn probe(&self, _: &Repository, _: &str, _: &str) -> Option<bool> {
         match self.0 {}
     }

@@ -107,7 +107,7 @@ impl<'a> Place<'a> {
             id: self.id().map(String::from),
             revision: self.commit(),
             adapter: None,
-            doubts: Vec::new(),
+            doubts: self.snapshot.iter().filter_map(Snapshot::doubt).collect(),
         })
     }
 

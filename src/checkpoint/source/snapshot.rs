@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    checkpoint::container::Index,
+    checkpoint::{check::vocabulary, container::Index},
     progress::{Progress, Silent},
 };
 
@@ -28,6 +28,7 @@ pub(super) struct Snapshot<'a> {
     is_warm: bool,
     hub: OnceCell<Hub<'a>>,
     is_unreachable: Cell<bool>,
+    may_hide_adapter: Cell<bool>,
     progress: &'a dyn Progress,
 }
 
@@ -58,6 +59,7 @@ impl<'a> Snapshot<'a> {
             trust,
             hub: OnceCell::new(),
             is_unreachable: Cell::new(false),
+            may_hide_adapter: Cell::new(false),
             progress,
         };
         if !snapshot.is_warm {
@@ -82,29 +84,66 @@ impl<'a> Snapshot<'a> {
     /// The same for a file that most models lack. Whoever filled the cache may never have asked for
     /// it, so we ask once if we can.
     pub(super) fn fetch_optional(&self, name: &str) -> Result<bool> {
-        let id = &self.repository.id;
-        if self.folder().join(name).exists() || !self.is_warm {
+        let Self { repository, commit, .. } = self;
+        // Even a broken link shows that there is such a file.
+        if self.folder().join(name).symlink_metadata().is_ok() {
             return self.fetch(name);
         }
-        if ids::is_published(id) || self.repository.is_known_to_lack(&self.commit, name) {
+        let is_wanted_anyway = !self.is_warm && vocabulary::WHOLE.contains(&name);
+        if ids::is_published(&repository.id) && !is_wanted_anyway
+            || repository.surely_lacks(commit, name)
+        {
             return Ok(false);
         }
-        match self.probe(name) {
-            Some(true) => self.fetch(name),
-            Some(false) => Ok(false),
-            None if name == ADAPTER_CONFIG => {
-                let doubt = format!(
-                    "{id} is used as it is in the cache. If it has a LoRA adapter on Hugging Face, \
-                     run `infer validate` on it once with a network"
-                );
-                match obstacle() {
-                    Some(_) => self.progress.note(&doubt),
-                    None => self.progress.warn(&doubt),
-                }
-                Ok(false)
-            }
-            None => Ok(false),
+        if name == ADAPTER_CONFIG {
+            return self.fetch_adapter_config();
         }
+        if self.is_warm && repository.is_known_to_lack(commit, name) {
+            return Ok(false);
+        }
+        Ok(self.ask(name)? == Some(true) && self.fetch(name)?)
+    }
+
+    /// To miss this file is to embed with another model, so a bare 404 for it is believed only if
+    /// there are no adapter weights either.
+    fn fetch_adapter_config(&self) -> Result<bool> {
+        let Self { repository, commit, .. } = self;
+        let has_weights = ADAPTER_WEIGHTS.iter().any(|name| self.folder().join(name).exists());
+        let is_settled =
+            self.is_warm && !has_weights && repository.is_known_to_lack(commit, ADAPTER_CONFIG);
+        let answer = if is_settled { Some(false) } else { self.ask(ADAPTER_CONFIG)? };
+        match answer {
+            Some(true) => return self.fetch(ADAPTER_CONFIG),
+            Some(false) if repository.surely_lacks(commit, ADAPTER_CONFIG) => {}
+            // Weights that are found are warned of, as in a folder.
+            Some(false) => {
+                for name in ADAPTER_WEIGHTS {
+                    self.fetch_optional(name)?;
+                }
+            }
+            None => self.may_hide_adapter.set(true),
+        }
+        Ok(false)
+    }
+
+    /// What the user should know if the server could not be asked for an adapter.
+    pub(super) fn doubt(&self) -> Option<String> {
+        self.may_hide_adapter.get().then(|| {
+            format!(
+                "{} is used without an adapter, since the server could not be asked for \
+                 {ADAPTER_CONFIG}. If it has a LoRA adapter, run `infer validate` on it once where \
+                 Hugging Face can be reached",
+                self.repository.id
+            )
+        })
+    }
+
+    /// Whether the server has a file that a job can do without, if it says.
+    fn ask(&self, name: &str) -> Result<Option<bool>> {
+        if self.is_warm {
+            return Ok(self.probe(name));
+        }
+        self.hub(&self.incomplete())?.ask(&self.repository, &self.commit, name)
     }
 
     /// The same where the answer is needed, and only a record that the file is absent saves asking.

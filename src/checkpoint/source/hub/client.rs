@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     env, fs,
+    net::IpAddr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -10,7 +11,7 @@ use std::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::{
     Agent, Body, Proxy,
-    http::{HeaderMap, Method, Request, Response, StatusCode},
+    http::{HeaderMap, Method, Request, Response, StatusCode, Uri},
     tls::{Certificate, RootCerts, TlsConfig},
 };
 
@@ -41,6 +42,16 @@ pub(super) struct Remote {
     pub(super) size: Option<u64>,
 }
 
+pub(super) enum Answer {
+    Present(Remote),
+    /// Only Hugging Face's own word is sure. A bare 404 may be a proxy's.
+    Absent {
+        is_sure: bool,
+    },
+    /// A bare 403, as from a proxy, or from a mirror that says so of what it lacks.
+    Forbidden(Error),
+}
+
 pub(super) struct Client<'a> {
     agent: Agent,
     endpoint: String,
@@ -67,7 +78,7 @@ impl<'a> Client<'a> {
             .build();
         let agent = Agent::config_builder()
             .tls_config(tls)
-            .proxy(proxy(scheme)?)
+            .proxy(proxy(scheme, &endpoint)?)
             .user_agent(concat!("esm-infer/", env!("CARGO_PKG_VERSION")))
             .accept_encoding("identity")
             .http_status_as_error(false)
@@ -85,17 +96,11 @@ impl<'a> Client<'a> {
         })
     }
 
-    /// `None` if there is no such file.
-    pub(super) fn look_up(&self, id: &str, revision: &str, name: &str) -> Attempt<Option<Remote>> {
+    pub(super) fn look_up(&self, id: &str, revision: &str, name: &str) -> Attempt<Answer> {
         self.look_up_within(self.patience, id, revision, name)
     }
 
-    pub(super) fn look_up_briefly(
-        &self,
-        id: &str,
-        revision: &str,
-        name: &str,
-    ) -> Attempt<Option<Remote>> {
+    pub(super) fn look_up_briefly(&self, id: &str, revision: &str, name: &str) -> Attempt<Answer> {
         self.look_up_within(self.patience.min(BRIEF_PATIENCE), id, revision, name)
     }
 
@@ -114,13 +119,23 @@ impl<'a> Client<'a> {
         setback_from(error.into(), self.patience)
     }
 
+    /// A page that may be a stray one counts only if it comes twice.
     fn look_up_within(
         &self,
         patience: Duration,
         id: &str,
         revision: &str,
         name: &str,
-    ) -> Attempt<Option<Remote>> {
+    ) -> Attempt<Answer> {
+        match self.head(patience, id, revision, name)? {
+            Answer::Absent { is_sure: false } | Answer::Forbidden(_) => {
+                self.head(patience, id, revision, name)
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    fn head(&self, patience: Duration, id: &str, revision: &str, name: &str) -> Attempt<Answer> {
         let url = self.url(id, revision, name);
         let (mut response, mut headers) = self.follow(Method::HEAD, &url, 0, patience)?;
         // A public model needs no token, and a bad one is refused all the same.
@@ -139,9 +154,11 @@ impl<'a> Client<'a> {
                 }
             }
         }
+        let code = text(response.headers(), "x-error-code");
         match response.status().as_u16() {
             200..=399 => {}
-            404 => return Ok(None),
+            404 => return Ok(Answer::Absent { is_sure: code == Some("EntryNotFound") }),
+            403 if code.is_none() => return Ok(Answer::Forbidden(self.refusal(id, &response))),
             401 | 403 => return Err(Setback::Final(self.refusal(id, &response))),
             _ => return Err(setback_of(&response)),
         }
@@ -157,7 +174,7 @@ impl<'a> Client<'a> {
         let size =
             text(&headers, "x-linked-size").or(own_size.filter(|_| response.status().is_success()));
         let commit = commit.to_ascii_lowercase();
-        Ok(Some(Remote {
+        Ok(Answer::Present(Remote {
             url: self.url(id, &commit, name),
             commit,
             etag: file_name(etag),
@@ -266,8 +283,8 @@ fn token() -> Option<String> {
 }
 
 /// The proxy as curl and Python choose it. ureq's own choice ignores the scheme, and takes a domain
-/// in `NO_PROXY` without its subdomains.
-fn proxy(scheme: &str) -> Result<Option<Proxy>> {
+/// in `NO_PROXY` without its subdomains, and no range of addresses.
+fn proxy(scheme: &str, endpoint: &str) -> Result<Option<Proxy>> {
     let either_case = |name: &str| variable(name).or(variable(&name.to_ascii_uppercase()));
     let Some(address) = either_case(&format!("{scheme}_proxy")).or(either_case("all_proxy")) else {
         return Ok(None);
@@ -280,13 +297,33 @@ fn proxy(scheme: &str) -> Result<Option<Proxy>> {
     if let Some(username) = named.username() {
         proxy = proxy.username(username).password(named.password().unwrap_or_default());
     }
+    let endpoint: Option<Uri> = endpoint.parse().ok();
+    let own_host = endpoint.as_ref().and_then(Uri::host).unwrap_or_default();
     for host in either_case("no_proxy").unwrap_or_default().split(',') {
         let host = host.trim().trim_start_matches('.');
-        if !host.is_empty() {
+        if is_in_range(own_host, host).unwrap_or(false) {
+            proxy = proxy.no_proxy(own_host);
+        } else if !host.is_empty() {
             proxy = proxy.no_proxy(host).no_proxy(&format!(".{host}"));
         }
     }
     proxy.build().map(Some).map_err(wrong)
+}
+
+/// `None` unless `host` is an address and `range` one of its kind, such as `10.0.0.0/8`.
+fn is_in_range(host: &str, range: &str) -> Option<bool> {
+    let (network, length) = range.split_once('/')?;
+    let host = host.trim_matches(['[', ']']);
+    let equal_bits = match (host.parse().ok()?, network.parse().ok()?) {
+        (IpAddr::V4(host), IpAddr::V4(network)) => {
+            (host.to_bits() ^ network.to_bits()).leading_zeros()
+        }
+        (IpAddr::V6(host), IpAddr::V6(network)) => {
+            (host.to_bits() ^ network.to_bits()).leading_zeros()
+        }
+        _ => return None,
+    };
+    Some(equal_bits >= length.parse().ok()?)
 }
 
 fn without_password(address: &str) -> &str {
@@ -369,6 +406,10 @@ fn setback_from(error: ureq::Error, patience: Duration) -> Setback {
         ureq::Error::Http(error) => Setback::Final(Error::usage(format!(
             "cannot make a request: {error}. Check HF_ENDPOINT and HF_TOKEN"
         ))),
+        ureq::Error::ConnectProxyFailed(cause) => Setback::Failure(format!(
+            "the proxy refused a tunnel ({cause}); many allow one only to port 443, so put a \
+             mirror on another port in NO_PROXY"
+        )),
         ureq::Error::Io(error) => Setback::Failure(format!("the connection failed ({error})")),
         error => Setback::Failure(format!("the connection failed ({error})")),
     }

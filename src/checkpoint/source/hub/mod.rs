@@ -14,8 +14,8 @@ use std::cell::Cell;
 use super::cache::Repository;
 use crate::{Error, ErrorKind, Result, progress::Progress};
 use claim::Claim;
-use client::{Client, Remote};
-use retry::Retries;
+use client::{Answer, Attempt, Client, Remote};
+use retry::{Retries, Setback};
 use transfer::{Outcome, Transfer};
 
 pub(super) struct Hub<'a> {
@@ -37,20 +37,30 @@ impl<'a> Hub<'a> {
         revision: &str,
         name: &str,
     ) -> Result<Option<String>> {
-        let Some(Remote { commit, .. }) = self.look_up(repository, revision, name)? else {
-            return Ok(None);
+        let commit = match self.look_up(repository, revision, name, Ok)? {
+            Answer::Present(Remote { commit, .. }) => commit,
+            Answer::Absent { .. } => return Ok(None),
+            Answer::Forbidden(refusal) => return Err(refusal),
         };
         store::record_commit(repository, revision, &commit).map_err(with_remedy)?;
         Ok(Some(commit))
     }
 
-    /// Whether `commit` has the file `name`. One short attempt: `None` if it fails.
+    /// Whether `commit` has the file `name`, unless the server will not say.
+    pub(super) fn ask(
+        &self,
+        repository: &Repository,
+        commit: &str,
+        name: &str,
+    ) -> Result<Option<bool>> {
+        let answer = self.look_up(repository, commit, name, Ok)?;
+        Ok(record(&answer, repository, commit, name))
+    }
+
+    /// The same in one short attempt: `None` if that fails.
     pub(super) fn probe(&self, repository: &Repository, commit: &str, name: &str) -> Option<bool> {
-        let remote = self.client.look_up_briefly(&repository.id, commit, name).ok()?;
-        if remote.is_none() {
-            store::record_absence(repository, commit, name);
-        }
-        Some(remote.is_some())
+        let answer = self.client.look_up_briefly(&repository.id, commit, name).ok()?;
+        record(&answer, repository, commit, name)
     }
 
     /// Makes the snapshot's entry `name` right. Returns whether `commit` has such a file.
@@ -60,8 +70,16 @@ impl<'a> Hub<'a> {
         commit: &str,
         name: &str,
     ) -> Result<bool> {
-        let Some(remote) = self.look_up(repository, commit, name)? else {
-            store::record_absence(repository, commit, name);
+        // The model is known to be open to us, so a refusal is a passing fault.
+        let insist = |answer| match answer {
+            Answer::Forbidden(_) => {
+                Err(Setback::Failure("the server answered 403 Forbidden".into()))
+            }
+            answer => Ok(answer),
+        };
+        let answer = self.look_up(repository, commit, name, insist)?;
+        record(&answer, repository, commit, name);
+        let Answer::Present(remote) = answer else {
             return Ok(false);
         };
         let slot = store::Slot::new(repository, commit, name, &remote);
@@ -83,17 +101,19 @@ impl<'a> Hub<'a> {
         Ok(true)
     }
 
+    /// Asks until there is an answer that `accept` takes.
     fn look_up(
         &self,
         repository: &Repository,
         revision: &str,
         name: &str,
-    ) -> Result<Option<Remote>> {
+        accept: impl Fn(Answer) -> Attempt<Answer>,
+    ) -> Result<Answer> {
         let subject = format!("{name} of {}", repository.id);
         let mut retries = Retries::new(&subject, self.progress);
         loop {
-            match self.client.look_up(&repository.id, revision, name) {
-                Ok(remote) => return Ok(remote),
+            match self.client.look_up(&repository.id, revision, name).and_then(&accept) {
+                Ok(answer) => return Ok(answer),
                 Err(setback) => retries.wait_after(setback)?,
             }
         }
@@ -101,11 +121,27 @@ impl<'a> Hub<'a> {
 
     fn announce(&self, repository: &Repository, slot: &store::Slot, subject: &str) {
         if slot.is_occupied() {
-            self.progress.warn(&format!("{subject} is damaged in the cache, and is fetched again"));
+            let kept = slot.set_aside().map(|copy| format!(". It is kept as {}", copy.display()));
+            self.progress.warn(&format!(
+                "{subject} was edited or damaged in the cache, and is fetched again{}",
+                kept.unwrap_or_default()
+            ));
         } else if !self.has_announced.replace(true) {
             let Repository { id, cache, .. } = repository;
             self.progress.note(&format!("downloading {id} to {}", cache.display()));
         }
+    }
+}
+
+/// Whether the answer says that there is a file. Its absence is recorded in the cache.
+fn record(answer: &Answer, repository: &Repository, commit: &str, name: &str) -> Option<bool> {
+    match *answer {
+        Answer::Present(_) => Some(true),
+        Answer::Absent { is_sure } => {
+            store::record_absence(repository, commit, name, is_sure);
+            Some(false)
+        }
+        Answer::Forbidden(_) => None,
     }
 }
 

@@ -81,6 +81,7 @@ impl<'a> Retries<'a> {
             }
             Setback::WrongCopy => {
                 self.wrong_copies += 1;
+                remedy = "Try again. If HF_ENDPOINT names a mirror, its ETags may not be hashes";
                 let cause = "what arrived does not have the hash that the server announced";
                 (cause.into(), self.wrong_copies > WRONG_COPIES)
             }

@@ -10,9 +10,12 @@ use std::{
 use super::client::Remote;
 use crate::{
     Error, Result,
-    checkpoint::source::{
-        cache::{NOT_SERVED, Repository},
-        etag::Hash,
+    checkpoint::{
+        files,
+        source::{
+            cache::{NO_EXIST, NOT_SERVED, Repository},
+            etag::Hash,
+        },
     },
     progress::Progress,
 };
@@ -62,7 +65,7 @@ impl<'a> Slot<'a> {
         if !self.entry.is_symlink() && is_right(&self.entry) {
             return true;
         }
-        is_right(&self.blob) && self.new_link().and_then(|link| self.enter(&link)).is_ok()
+        is_right(&self.blob) && self.new_link().and_then(|link| self.enter(&link.0)).is_ok()
     }
 
     /// Whether a file has the size and the hash that the server announced.
@@ -104,10 +107,23 @@ impl<'a> Slot<'a> {
         Ok(own)
     }
 
+    /// Copies an entry that may be a user's edit out of harm's way, and returns where to.
+    pub(super) fn set_aside(&self) -> Option<PathBuf> {
+        let is_text = self.entry.extension().is_some_and(|end| end == "json" || end == "txt");
+        let bytes = is_text.then(|| files::read_small(&self.entry))?.ok()?;
+        if files::failed_download(&bytes).is_some() {
+            return None;
+        }
+        let folder = format!(".edited/{:016x}", xxhash_rust::xxh3::xxh3_64(&bytes));
+        let copy = self.repository.folder.join(folder).join(self.entry.file_name()?);
+        create_parent(&copy).and_then(|()| fs::write(&copy, bytes)).ok()?;
+        Some(copy)
+    }
+
     /// Moves a file that is right into the cache.
     pub(super) fn fill(&self, file: &Path) -> Result<()> {
         let outcome = match self.new_link() {
-            Ok(link) => fs::rename(file, &self.blob).and_then(|()| self.enter(&link)),
+            Ok(link) => fs::rename(file, &self.blob).and_then(|()| self.enter(&link.0)),
             Err(_) => self.enter(file),
         };
         outcome.map_err(|error| Error::writing(&self.entry, &error))
@@ -117,15 +133,24 @@ impl<'a> Slot<'a> {
         Path::new("../../blobs").join(&self.remote.etag)
     }
 
-    fn new_link(&self) -> io::Result<PathBuf> {
+    fn new_link(&self) -> io::Result<Link> {
         let link = unique_name(self.repository, "link");
         symlink(self.target(), &link)?;
-        Ok(link)
+        Ok(Link(link))
     }
 
     fn enter(&self, file: &Path) -> io::Result<()> {
         create_parent(&self.entry)?;
         fs::rename(file, &self.entry)
+    }
+}
+
+/// A link that is removed unless it was moved into a snapshot.
+struct Link(PathBuf);
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
     }
 }
 
@@ -148,8 +173,9 @@ pub(super) fn record_commit(repository: &Repository, revision: &str, commit: &st
 }
 
 /// If this fails, as in a read-only cache, the server is asked again next time.
-pub(super) fn record_absence(repository: &Repository, commit: &str, name: &str) {
-    let mark = repository.folder.join(NOT_SERVED).join(commit).join(name);
+pub(super) fn record_absence(repository: &Repository, commit: &str, name: &str, is_sure: bool) {
+    let marks = if is_sure { NO_EXIST } else { NOT_SERVED };
+    let mark = repository.folder.join(marks).join(commit).join(name);
     let _ = create_parent(&mark).and_then(|()| File::create(mark));
 }
 

@@ -49,7 +49,11 @@ impl Transfer<'_> {
             let attempt = self.attempt(name, &mut file, &path);
             self.progress.end();
             match attempt {
-                Ok(outcome) => return Ok(outcome),
+                Ok(()) if path.exists() => {
+                    self.slot.fill(&path).map_err(with_remedy)?;
+                    return Ok(Outcome::Stored);
+                }
+                Ok(()) => return Ok(Outcome::Superseded),
                 Err(_) if !path.exists() => return Ok(Outcome::Superseded),
                 Err(setback) => {
                     if length(&file) > furthest {
@@ -65,15 +69,15 @@ impl Transfer<'_> {
         }
     }
 
-    fn attempt(&self, name: &str, file: &mut File, path: &Path) -> Attempt<Outcome> {
+    /// After a success, the file at `path` is whole and right.
+    fn attempt(&self, name: &str, file: &mut File, path: &Path) -> Attempt<()> {
         let disk = |error| disk_failure(path, &error);
         let size = self.slot.remote.size;
         let held = length(file);
         if size.is_none_or(|size| held < size) {
             let response = self.client.get(self.slot.remote, held)?;
-            if !path.exists() {
-                return Ok(Outcome::Superseded);
-            }
+            // It may have been taken over while we waited.
+            fs::metadata(path).map_err(disk)?;
             if response.status() == 416 {
                 file.set_len(0).map_err(disk)?;
                 return Err(Setback::Failure("the server cannot resume the download".into()));
@@ -96,8 +100,7 @@ impl Transfer<'_> {
             }
             return Err(Setback::WrongCopy);
         }
-        self.slot.fill(path).map_err(|error| Setback::Final(with_remedy(error)))?;
-        Ok(Outcome::Stored)
+        Ok(())
     }
 
     fn receive(
