@@ -88,10 +88,14 @@ class Bench:
         """Those of this step."""
         return dict(json.loads((self.scratch / "findings.json").read_text()))
 
-    def keep(self, quiet: bool = False, **values: Any) -> None:
-        """Stores findings at once, so that a step that is cut short keeps them."""
+    def keep(self, **values: Any) -> None:
+        """Prints findings, and stores them."""
         for key, value in values.items():
-            (self.log.write if quiet else self.log.say)(f"{key}: {value}")
+            self.log.say(f"{key}: {value}")
+        self.store(**values)
+
+    def store(self, **values: Any) -> None:
+        """At once, so that a step that is cut short keeps its findings."""
         draft = self.scratch / "findings.new"
         draft.write_text(json.dumps(self.findings() | values))
         draft.replace(self.scratch / "findings.json")

@@ -64,7 +64,7 @@ def mean_rows(model: Any, ids: torch.Tensor) -> torch.Tensor:
 def means(folder: Path, sequences: list[str], device: str) -> list[NDArray[Any]]:
     """The mean of each protein's last layer, in f32. Only proteins of one length share a batch."""
     model = load(folder, torch.float32, device)
-    found = {}
+    found: dict[str, NDArray[Any]] = {}
     for _, group in itertools.groupby(sorted(sequences, key=len), key=len):
         while batch := list(itertools.islice(group, REFERENCE_BATCH)):
             vectors = mean_rows(model, tokenize(batch, device)).cpu().numpy()

@@ -13,7 +13,7 @@ class Result:
     def __init__(self, path: Path, identity: Findings, rehearsal: bool) -> None:
         """`identity` names the GPU, its libraries and the kernels."""
         self.path = path
-        self.identity = identity | {"rehearsal": rehearsal}
+        self.identity: Findings = identity | {"rehearsal": rehearsal}
         self.findings = dict(self.identity)
         self.steps: dict[str, Findings] = {}
 

@@ -49,7 +49,7 @@ def throughput(bench: Bench) -> None:
     flags, summary = first_working_job(bench)
     while True:
         details = ["tokens", "embed_seconds", "command_seconds", "fallbacks"]
-        bench.keep(quiet=True, flags=flags, **{key: summary[key] for key in details})
+        bench.store(flags=flags, **{key: summary[key] for key in details})
         bench.keep(tokens_per_s=rate(summary))
         if summary["embed_seconds"] >= seconds:
             break
@@ -83,8 +83,8 @@ def kernels(bench: Bench) -> None:
     timings, algorithms = report.get("timings", []), report.get("algorithms", [])
     for timing in timings + algorithms:
         timing["ns_per_token"] = round(timing["seconds"] / timing["tokens"] * 1e9, 2)
-    bench.keep(quiet=True, timings=timings, algorithms=algorithms)
-    bench.keep(quiet=True, **fastest_algorithms(algorithms))
+    bench.store(timings=timings, algorithms=algorithms)
+    bench.store(**fastest_algorithms(algorithms))
 
     import gpu_check_peer as peer
 
@@ -93,7 +93,7 @@ def kernels(bench: Bench) -> None:
     for timing in timings + algorithms:
         least = max(timing["bytes"] / bandwidth, timing["flop"] / speed)
         timing["share_of_roofline"] = round(least / timing["seconds"], 3)
-    bench.keep(quiet=True, timings=timings, algorithms=algorithms)
+    bench.store(timings=timings, algorithms=algorithms)
     for timing in timings:
         figures = f"{timing['ns_per_token']:8.2f} ns a token, {timing['share_of_roofline']:4.0%}"
         bench.log.say(f"{figures} of the roofline: {timing['name']}")
@@ -122,7 +122,7 @@ def settings(bench: Bench) -> None:
         bench.log.say(f"{rates[name]:12,} tokens/s: {name}")
         best = max(rates, key=lambda name: rates[name])
         choice = f"{best}, at {rates[best] / next(iter(rates.values())):.3f} of {next(iter(rates))}"
-        bench.keep(quiet=True, rate_by_setting=rates, **{"fastest setting": choice})
+        bench.store(rate_by_setting=rates, **{"fastest setting": choice})
     if failures:
         sys.exit(f"the job failed with: {', '.join(failures)}")
 
