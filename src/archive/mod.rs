@@ -33,7 +33,9 @@ pub use read::{
     rows::{ColumnValues, RowReader},
 };
 pub(crate) use write::{
-    clear::{allow_replacing, asides, bring_back, discard, set_aside, tidy},
+    clear::{
+        allow_replacing, asides, bring_back, discard, follow_link, keep_aside, set_aside, tidy,
+    },
     disk::{Disk, LocalDisk},
     finish::Outcome,
     mend::repair,

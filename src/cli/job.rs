@@ -59,6 +59,8 @@ pub(super) fn prepare(flags: &JobFlags) -> Result<()> {
 
 fn perform(flags: &JobFlags, action: fn(&Settings, Context) -> Result<Summary>) -> Result<Summary> {
     let settings = flags.settings()?;
+    // A job has its own pool. Libraries would start this one too, with a thread for every core.
+    let _ = rayon::ThreadPoolBuilder::new().num_threads(1).build_global();
     signals::watch();
     let console = Console::new(flags.quiet);
     let outcome =

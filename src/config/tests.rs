@@ -43,7 +43,10 @@ fn defaults_are_the_documented_ones() {
             "path": "/jobs/o.zspy", "layers": [-1], "pooling": ["mean"], "per_residue": false,
             "dtype": "f32", "compression": "zstd", "chunk_rows": null,
         },
-        "run": {"device": "auto", "precision": null, "batch_tokens": null, "threads": null},
+        "run": {
+            "device": "auto", "precision": null, "attention": null, "residual": null,
+            "batch_tokens": null, "threads": null,
+        },
     });
     assert_eq!(json!(parse(SMALLEST).unwrap()), expected);
 }

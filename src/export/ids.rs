@@ -69,6 +69,7 @@ impl IdList {
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let mut lines = text.split(['\n', '\r']).map(str::trim_ascii).peekable();
         let is_export = lines.next_if(|line| table::is_heading(line)).is_some();
+        let is_table = is_export || lines.clone().filter(|line| !line.is_empty()).nth(1).is_some();
         let mut list = Self::default();
         for line in lines {
             // Only the first word counts, so that header lines and a table's rows serve as they are.
@@ -78,7 +79,10 @@ impl IdList {
                 Some(id) => list.push(id)?,
                 None => {}
             }
-            if words.next().is_some() && !line.starts_with('>') && !line.contains('\t') {
+            if words.next().is_some()
+                && !line.starts_with('>')
+                && !(is_table && line.contains('\t'))
+            {
                 list.longer_lines.push(line.into());
             }
         }
@@ -144,7 +148,7 @@ impl IdList {
             if let Some(line) = line_of.get(ids.get(row)?.as_str()) {
                 return Err(Error::data(format!(
                     "--ids has several ids on the line \"{line:.80}\": put each on a line of its \
-                     own, or tabs between a table's columns"
+                     own"
                 )));
             }
         }

@@ -22,7 +22,7 @@ pub(super) fn write(
 ) -> Result<Vec<PathBuf>> {
     let kind = Kind { name: "a .npy file", starts: &|start| start.starts_with(b"\x93NUMPY") };
     let mut matrix = Pending::create(path, kind)?;
-    let old_rows = output::start_of(path)?.and_then(|start| rows(&start));
+    let old_rows = output::start_of(path)?.and_then(|start| first_releases_rows(&start));
     let table = table::write(selection, path, old_rows)?;
     let storage = selection.archive.header().shape.dtype;
     matrix.put(&header(storage, selection.vectors, selection.archive.width()))?;
@@ -61,9 +61,9 @@ fn header(storage: Storage, rows: u64, width: usize) -> Vec<u8> {
     [MAGIC, &TEXT_BYTES.to_le_bytes(), line.as_bytes()].concat()
 }
 
-/// The number of rows in the header at the `start` of a file.
-fn rows(start: &[u8]) -> Option<u64> {
+/// The number of rows, if `start` is that of a file of the first release, whose shape ends in a comma.
+fn first_releases_rows(start: &[u8]) -> Option<u64> {
     let text = String::from_utf8_lossy(start);
-    let (_, shape) = text.split_once("'shape': (")?;
-    shape.split_once(',')?.0.trim().parse().ok()
+    let (shape, _) = text.lines().next()?.split_once("'shape': (")?.1.split_once(", ), }")?;
+    shape.split_once(',')?.0.parse().ok()
 }

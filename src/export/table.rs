@@ -4,17 +4,18 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use super::selection::Selection;
 use crate::{
     Error, Result,
     archive::Checksum,
-    output::{Kind, Pending, Written},
+    output::{self, Kind, Pending, Written},
     tsv,
 };
 
+const RECEIPT: &str = "written by infer export, XXH3 ";
 const PROTEIN_HEADING: &str = "id\tdescription";
 const RESIDUE_HEADING: &str = "id\tdescription\toffset\tembedded_length";
 
@@ -23,15 +24,26 @@ pub(super) fn is_heading(line: &str) -> bool {
     [PROTEIN_HEADING, RESIDUE_HEADING].contains(&line)
 }
 
-/// Writes the table that goes with `matrix`, where an older one with `old_rows` rows may be.
+/// A whole table that does not have its name yet.
+pub(super) struct Table {
+    file: Written,
+    /// The hidden file with its checksum, by which a later export knows it as its own.
+    receipt: Written,
+}
+
+impl Table {
+    pub(super) fn publish(self) -> Result<PathBuf> {
+        let path = self.file.publish()?;
+        self.receipt.publish().map(|_| path)
+    }
+}
+
+/// Writes the table that goes with `matrix`. `old_rows` are those of a matrix that the first
+/// release wrote there.
 ///
-/// The user did not name this file. So an older one is replaced only if it is the same, or is
-/// what an export left beside the older matrix.
-pub(super) fn write(
-    selection: &Selection,
-    matrix: &Path,
-    old_rows: Option<u64>,
-) -> Result<Written> {
+/// The user did not name this file. So an older one is replaced only if it is the same, or is as
+/// an export left it.
+pub(super) fn write(selection: &Selection, matrix: &Path, old_rows: Option<u64>) -> Result<Table> {
     let path = &matrix.with_extension("tsv");
     let starts =
         |start: &[u8]| String::from_utf8_lossy(start).lines().next().is_some_and(is_heading);
@@ -49,12 +61,20 @@ pub(super) fn write(
     })?;
     let table = table.close()?;
 
-    let is_same = || match (Checksum::of_file(path), Checksum::of_file(&table.temporary)) {
-        (Ok(old), Ok(new)) => old.bytes == 0 || old.matches(&new),
-        _ => false,
+    let receipt_path = receipt_path(path);
+    let fresh = receipt(&table.temporary)?;
+    let is_replaceable = !path.exists() || fs::metadata(path).is_ok_and(|it| it.len() == 0) || {
+        let old = receipt(path)?;
+        old == fresh
+            || output::start_of(&receipt_path)?.is_some_and(|kept| kept == old.as_bytes())
+            || old_rows.is_some_and(|rows| goes_with(path, matrix, rows))
     };
-    if !path.exists() || old_rows.is_some_and(|rows| goes_with(path, matrix, rows)) || is_same() {
-        return Ok(table);
+    if is_replaceable {
+        let starts = |start: &[u8]| start.starts_with(RECEIPT.as_bytes());
+        let kind = Kind { name: "an export's checksum", starts: &starts };
+        let mut receipt = Pending::create(&receipt_path, kind)?;
+        receipt.put(fresh.as_bytes())?;
+        return Ok(Table { file: table, receipt: receipt.close()? });
     }
     Err(Error::usage(format!(
         "the ids would replace {}, which is not as an export left it beside {}: move or delete \
@@ -64,8 +84,17 @@ pub(super) fn write(
     )))
 }
 
-/// Whether `table` describes the `rows` of `matrix`, and has not been written to since that got
-/// its name.
+fn receipt_path(table: &Path) -> PathBuf {
+    table.with_file_name(format!(".{}.xxh3", table.file_name().unwrap_or_default().display()))
+}
+
+fn receipt(table: &Path) -> Result<String> {
+    let checksum = Checksum::of_file(table).map_err(|error| Error::reading(table, &error))?;
+    Ok(format!("{RECEIPT}{}\n", checksum.xxh3))
+}
+
+/// The first release left no receipt. Its table describes the `rows` of its `matrix`, and has not
+/// been written to since that got its name.
 fn goes_with(table: &Path, matrix: &Path, rows: u64) -> bool {
     let is_older = match (fs::metadata(table), fs::metadata(matrix)) {
         (Ok(table), Ok(matrix)) => {

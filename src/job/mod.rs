@@ -133,7 +133,7 @@ pub(crate) fn run(settings: &Settings, context: Context) -> Result<Summary> {
             }
         }
         let can_read_again = !settings.input.fasta.iter().any(|path| crate::fasta::is_pipe(path));
-        store = match partial.finish(progress)? {
+        store = match plan.threads.install(|| partial.finish(progress))? {
             Outcome::Waiting(missing) if missing.iter().any(in_share) => partial.store,
             Outcome::NeedsInput(_) if can_read_again => open::open(&plan, context)?,
             outcome => return conclude(&partial.store, outcome, summary),

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Error, Result,
     archive::{self, Depth, Found, Header, Ledger, Partial, Staging, Store, partial_path},
+    progress::Silent,
 };
 
 /// Each look but the last ends in one step towards an archive, which another process may undo.
@@ -27,6 +28,7 @@ pub(super) fn open(plan: &Plan, context: Context) -> Result<Store> {
         staged: None,
         has_failed_to_mend: false,
     };
+    archive::follow_link(context.disk, &plan.settings.output.path, &opener.output)?;
     for _ in 0..LOOKS {
         if let Some(store) = opener.look()? {
             return Ok(store);
@@ -59,7 +61,8 @@ struct Opener<'a> {
 impl Opener<'_> {
     /// Returns the archive, or takes one step towards it.
     fn look(&mut self) -> Result<Option<Store>> {
-        let (disk, overwrite) = (self.context.disk, self.plan.settings.run.overwrite);
+        let Context { disk, progress, .. } = self.context;
+        let overwrite = self.plan.settings.run.overwrite;
         // In the order in which an archive moves, so that it cannot slip between the two looks.
         let partial = Found::at(&partial_path(&self.output))?;
         let finished = Found::at(&self.output)?;
@@ -68,7 +71,7 @@ impl Opener<'_> {
             let may_replace = overwrite || partial.as_ref().is_some_and(|it| it.replaces(finished));
             match (self.owner(finished)?, finished) {
                 (Owner::ThisJob, Found::Archive(store)) => {
-                    super::expect_whole(store, self.context.progress)?;
+                    self.plan.threads.install(|| super::expect_whole(store, progress))?;
                     if let Some(twin) = partial.filter(|partial| partial.is_twin_of(finished)) {
                         archive::discard(disk, &twin)?;
                     }
@@ -92,6 +95,7 @@ impl Opener<'_> {
                 Owner::Another(differences) if !overwrite => {
                     return Err(refusal(partial, &differences));
                 }
+                Owner::Unknown if !overwrite => {}
                 Owner::Another(_) | Owner::Unknown => partial.expect_only_its_own_files()?,
             }
         }
@@ -109,13 +113,18 @@ impl Opener<'_> {
         let Context { disk, progress, .. } = self.context;
         if let Some(partial) = partial {
             let root = partial.root().display();
-            progress.warn(&match self.owner(partial)? {
-                Owner::Unknown => format!(
-                    "{root} has lost all that tells which job it is, so the job starts again"
-                ),
-                _ => format!("{root} is set aside, and deleted when this job is complete"),
-            });
-            archive::set_aside(disk, partial)?;
+            if self.plan.settings.run.overwrite {
+                archive::set_aside(disk, partial)?;
+                progress
+                    .warn(&format!("{root} is set aside, and deleted when this job is complete"));
+            } else {
+                let kept = archive::keep_aside(disk, partial)?;
+                progress.warn(&format!(
+                    "{root} has lost all that tells which job it is, so the job starts again. What \
+                     was left is now {}, for you to delete",
+                    kept.display()
+                ));
+            }
         }
         for aside in archive::asides(&self.output) {
             if matches!(self.owner(&aside)?, Owner::ThisJob) {
@@ -148,12 +157,14 @@ impl Opener<'_> {
     fn mend(&mut self, found: &Found) -> Result<Mending> {
         let Context { disk, progress, .. } = self.context;
         if let Found::Archive(store) = found {
-            let in_share = |block| super::is_in_share(self.plan.settings, block);
-            let findings = archive::check_share(store, Depth::Touched, &in_share, progress)?;
+            let Plan { settings, threads, .. } = self.plan;
+            let in_share = |block| super::is_in_share(settings, block);
+            let findings = threads
+                .install(|| archive::check_share(store, Depth::Touched, &in_share, progress))?;
             // What needs the input was reported by the look that had it read.
-            if !findings.needs_input() || self.staged.is_none() {
-                Partial::new(disk, Store::clone(store)).mend(&findings, progress)?;
-            }
+            let is_reported = findings.needs_input() && self.staged.is_some();
+            let listener = if is_reported { &Silent } else { progress };
+            Partial::new(disk, Store::clone(store)).mend(&findings, listener)?;
             if findings.damage.is_empty() {
                 return Ok(Mending::Sound(store.clone()));
             }

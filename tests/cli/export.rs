@@ -1,10 +1,6 @@
 //! `infer export` and `infer plot`. tests/python reads their files with the tools they are for.
 
-use std::{
-    fs,
-    path::Path,
-    time::{Duration, SystemTime},
-};
+use std::{fs, path::Path, time::SystemTime};
 
 use assert_cmd::assert::Assert;
 use tempfile::{TempDir, tempdir};
@@ -91,13 +87,22 @@ fn a_table_with_an_exports_heading_is_kept_if_a_user_wrote_or_edited_it() {
 
     fs::remove_file(&table).unwrap();
     run(&folder, "export o.zspy out.npy --ids p1").success();
-    fs::remove_file(folder.path().join("out.npy")).unwrap();
-    run(&folder, "export o.zspy out.npy --ids p1").success();
     fs::write(&table, mine).unwrap();
-    let later = SystemTime::now() + Duration::from_secs(1);
-    fs::File::open(&table).unwrap().set_modified(later).unwrap();
+    // Neither file's times tell.
+    fs::File::open(&table).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     assert_says(run(&folder, "export o.zspy out.npy --ids p1"), 2, &["out.tsv"]);
     assert_eq!(fs::read_to_string(&table).unwrap(), mine);
+
+    // The first release left only its matrix to know its table by.
+    let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (1, 48, ), }";
+    fs::write(
+        folder.path().join("out.npy"),
+        [b"\x93NUMPY\x01\x00v\x00", header.as_bytes()].concat(),
+    )
+    .unwrap();
+    run(&folder, "export o.zspy out.npy").success();
+    fs::remove_file(folder.path().join("out.npy")).unwrap();
+    run(&folder, "export o.zspy out.npy --ids p2").success();
 }
 
 #[test]
@@ -115,8 +120,10 @@ fn ids_may_have_blanks_between_them_or_be_an_exports_own_table() {
     assert_says(export("all.tsv"), 0, &["for 4 of 4 proteins"]);
     fs::write(scene.path("ids"), "p1 p2\n").unwrap();
     assert_says(export("ids"), 0, &["for 1 of 4 proteins"]);
-    fs::write(scene.path("ids"), "p2 p1\n").unwrap();
-    assert_says(export("ids"), 1, &["several ids on the line"]);
+    for line in ["p2 p1\n", "p2\tp1\n"] {
+        fs::write(scene.path("ids"), line).unwrap();
+        assert_says(export("ids"), 1, &["several ids on the line"]);
+    }
 }
 
 #[test]

@@ -84,7 +84,8 @@ fn overwrite_names_the_users_files_in_an_archive_and_deletes_nothing() {
     for (first, root) in [("", "out.zspy"), ("prepare", "out.zspy.partial")] {
         let scene = Scene::new(&["MKT"]);
         scene.run(first).success();
-        let mine = ["notes.txt", "Sequences/label/0", "inner.zspy/.zgroup", ".infer/mine"];
+        let mine =
+            ["notes.txt", "skipped.tsv", "Sequences/label/0", "inner.zspy/.zgroup", ".infer/mine"];
         for name in mine {
             let path = scene.path(root).join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -213,4 +214,62 @@ fn a_signal_that_also_ends_the_pipe_publishes_nothing() {
         assert_eq!(child.wait().unwrap().code(), Some(130));
         assert!(!scene.path("out.zspy.partial").exists());
     }
+}
+
+#[test]
+fn an_unfinished_twin_is_not_deleted_for_a_damaged_archive_or_one_of_another_precision() {
+    let scene = finished();
+    let vectors = scene.pooled();
+    support::copy_folder(&scene.output(), &scene.path("out.zspy.partial"));
+    fs::remove_file(scene.path("out.zspy/Experiments/mean_layer01/data/1.0")).unwrap();
+    scene.tool("finish out.zspy.partial").success();
+    scene.tool("verify out.zspy").success();
+    assert_eq!(scene.pooled(), vectors);
+
+    let job = "--layers 1 --chunk-rows 1";
+    scene.run(&format!("prepare {job} --device cuda --precision bf16 --overwrite")).success();
+    for entry in fs::read_dir(scene.path("out.zspy.partial/.infer")).unwrap().map(Result::unwrap) {
+        if entry.file_name().to_string_lossy().starts_with("replace-") {
+            assert!(fs::remove_dir(entry.path()).is_err(), "a copy would drop it");
+            fs::remove_dir_all(entry.path()).unwrap();
+        }
+    }
+    assert_says(scene.tool("finish out.zspy.partial"), 1, &["lacks 3 of its 3 blocks"]);
+    scene.run(job).success();
+    assert_eq!(scene.files(), ["in.fasta", "out.zspy", "out.zspy.partial"]);
+}
+
+#[test]
+fn an_unfinished_archive_beside_a_link_is_resumed_where_the_link_points() {
+    let scene = Scene::new(&["MKT", "GSH"]);
+    scene.run("--chunk-rows 1 --shard 0/2").success();
+    symlink("real.zspy", scene.output()).unwrap();
+    assert_says(scene.run("--chunk-rows 1"), 0, &["1 of 2 blocks are done"]);
+    assert_eq!(scene.files(), ["in.fasta", "out.zspy", "real.zspy"]);
+}
+
+#[test]
+fn a_repair_keeps_every_edit_of_the_metadata() {
+    let scene = finished();
+    let signal = scene.path("out.zspy/Experiments/mean_layer01");
+    // As HyperSpy leaves it, but for its own attributes, which are lost.
+    fs::create_dir(signal.join("learning_results")).unwrap();
+    fs::write(signal.join(".zattrs"), "").unwrap();
+    let notes = r#"{"title": "mean_layer01", "notes": "mine"}"#;
+    fs::write(signal.join("metadata/General/.zattrs"), notes).unwrap();
+    // And as any other program does.
+    fs::write(scene.path("out.zspy/Sequences/id/.zattrs"), notes).unwrap();
+    assert_says(scene.tool("verify out.zspy"), 1, &["mean_layer01/.zattrs: it is garbled"]);
+    scene.tool("verify out.zspy --repair").success();
+    assert_says(scene.tool("verify out.zspy"), 0, &["metadata was edited"]);
+    assert_eq!(fs::read_to_string(signal.join("metadata/General/.zattrs")).unwrap(), notes);
+    let mut files = fs::read_dir(scene.path("out.zspy/Sequences/id")).unwrap();
+    assert!(files.any(|file| fs::read(file.unwrap().path()).unwrap() == notes.as_bytes()));
+}
+
+#[test]
+fn a_folder_of_another_name_is_not_taken_for_the_remains_of_an_archive() {
+    let scene = Scene::new(&["MKT"]);
+    fs::create_dir_all(scene.path("project/.infer")).unwrap();
+    assert_says(scene.tool("verify project --repair"), 1, &["is not an archive"]);
 }

@@ -38,6 +38,11 @@ const MAX_REPEATED_BYTES: usize = 16 << 10;
 /// JSON files by path within the archive.
 pub(crate) type Documents = BTreeMap<String, Value>;
 
+/// A group's `.zgroup`.
+pub(crate) fn zgroup() -> Value {
+    json!({"zarr_format": 2})
+}
+
 /// An array's `.zarray`.
 pub(crate) fn zarray(array: &Array) -> Value {
     let (dtype, fill, filters) = match array.element {
@@ -186,7 +191,7 @@ struct Tree(Documents);
 impl Tree {
     /// `folder` is empty or ends in a slash.
     fn group(&mut self, folder: &str, attributes: Option<Value>) {
-        self.0.insert(format!("{folder}.zgroup"), json!({"zarr_format": 2}));
+        self.0.insert(format!("{folder}.zgroup"), zgroup());
         self.0.extend(attributes.map(|attributes| (format!("{folder}.zattrs"), attributes)));
     }
 

@@ -29,6 +29,8 @@ pub(crate) const REPLACE: &str = "replace-";
 pub(crate) const LEFTOVER: &str = ".ingest-";
 /// The same for an unfinished archive that has made way for another job.
 pub(crate) const ASIDE: &str = ".aside-";
+/// The same for one that has lost all that tells its job.
+pub(crate) const UNKNOWN: &str = ".unknown-";
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;

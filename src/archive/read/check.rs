@@ -1,18 +1,19 @@
 //! Comparing an archive's files with its ledger. Nothing else calls an archive whole.
 
-use std::{collections::BTreeSet, fs};
+use std::{collections::BTreeSet, fs, io};
 
 use rayon::prelude::*;
+use rustix::io::Errno;
 
 use super::{
-    damage::{Damage, MISSING},
+    damage::{Damage, GARBLED, MISSING},
     edits, files,
     ledger::Ledger,
     reader::Archive,
     store::Store,
 };
 use crate::{
-    Result,
+    Error, Result,
     archive::format::{
         checksum::Checksum,
         documents,
@@ -75,7 +76,8 @@ pub(crate) fn check(store: &Store, depth: Depth, progress: &dyn Progress) -> Res
     check_share(store, depth, &|_| true, progress)
 }
 
-/// Leaves out the chunks of blocks that are not `in_share`.
+/// Leaves out the chunks of blocks that are not `in_share`, unless there is a manifest: mending
+/// turns that into records, on which all processes must agree.
 pub(crate) fn check_share(
     store: &Store,
     depth: Depth,
@@ -84,13 +86,19 @@ pub(crate) fn check_share(
 ) -> Result<Findings> {
     let mut ledger = Ledger::read(store)?;
     let mut damage = std::mem::take(&mut ledger.damage);
-    let mut listed = list(&mut ledger, in_share);
+    let has_manifest = ledger.has_manifest;
+    let mut listed = list(&mut ledger, &|block| has_manifest || in_share(block));
     // The ledger has compared this one already.
     listed.retain(|file| file.key != PRECISION || damage.iter().all(|it| it.file != PRECISION));
-    let unread_bytes = Threads::new(None)?.install(|| {
+    let mut compare = || {
         listed.par_iter_mut().try_for_each(|file| file.look_at(store, depth))?;
         read_touched(store, &mut listed, depth, progress)
-    })?;
+    };
+    // A job calls this on its own threads.
+    let unread_bytes = match rayon::current_thread_index() {
+        Some(_) => compare()?,
+        None => Threads::new(None)?.install(compare)?,
+    };
 
     let (files, mut edited) = (listed.len(), Vec::new());
     for Listed { key, block, state, .. } in listed {
@@ -98,6 +106,11 @@ pub(crate) fn check_share(
             State::Edited => edited.push(key.into()),
             State::Damaged(cause) => damage.push(Damage::new(key, cause, block)),
             State::Sound | State::Touched(_) => {}
+        }
+    }
+    for key in edits::garbled_documents(store)? {
+        if damage.iter().all(|known| known.file != key) {
+            damage.push(Damage::new(&key, GARBLED, None));
         }
     }
     damage.extend(unlisted_by_ingest(store, &ledger));
@@ -144,7 +157,7 @@ fn read_touched(
     progress.begin("checking the archive", Some(bytes), Unit::Bytes);
     let outcome = chosen.into_par_iter().try_for_each(|(file, size)| {
         progress.check_stop()?;
-        file.read(store).inspect(|()| progress.advance(size))
+        file.read(store, depth).inspect(|()| progress.advance(size))
     });
     progress.end();
     outcome.map(|()| unread_bytes)
@@ -152,23 +165,42 @@ fn read_touched(
 
 impl Listed<'_> {
     fn look_at(&mut self, store: &Store, depth: Depth) -> Result<()> {
-        let path = store.root.join(self.key);
-        self.state = match files::unless_gone(&path, fs::metadata(&path))? {
-            None => State::Damaged(MISSING.into()),
-            Some(file) if !file.is_file() => State::Damaged("it is not a file".into()),
-            Some(file) if depth != Depth::Everything && self.checksum.is_untouched(&file) => {
+        self.state = match fs::metadata(store.root.join(self.key)) {
+            Err(error) => self.unreadable(store, depth, &error)?,
+            Ok(file) if !file.is_file() => State::Damaged("it is not a file".into()),
+            Ok(file) if depth != Depth::Everything && self.checksum.is_untouched(&file) => {
                 State::Sound
             }
-            Some(file) => State::Touched(file.len()),
+            Ok(file) => State::Touched(file.len()),
         };
         Ok(())
     }
 
-    fn read(&mut self, store: &Store) -> Result<()> {
-        let path = store.root.join(self.key);
-        let Some(found) = files::unless_gone(&path, Checksum::of_file(&path))? else {
-            self.state = State::Damaged(MISSING.into());
-            return Ok(());
+    /// A file that the disk cannot give is damaged. But a disk may come back, so vectors are given
+    /// up for that only by the check of everything, which a user asks for.
+    fn unreadable(&mut self, store: &Store, depth: Depth, error: &io::Error) -> Result<State> {
+        if files::is_gone(error) {
+            return Ok(State::Damaged(MISSING.into()));
+        }
+        let failure = Error::reading(&store.root.join(self.key), error);
+        if !matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::LOOP)) {
+            return Err(failure);
+        }
+        if self.block.is_some() && depth != Depth::Everything {
+            let advice = "If that lasts, `infer verify --repair` has its block computed again";
+            return Err(failure.reworded(|message| format!("{message}. {advice}")));
+        }
+        self.checksum.stamp = None;
+        Ok(State::Damaged(format!("it cannot be read: {error}")))
+    }
+
+    fn read(&mut self, store: &Store, depth: Depth) -> Result<()> {
+        let found = match Checksum::of_file(&store.root.join(self.key)) {
+            Ok(found) => found,
+            Err(error) => {
+                self.state = self.unreadable(store, depth, &error)?;
+                return Ok(());
+            }
         };
         let voucher = || names::voucher_folder(&store.header.token, self.key, &found);
         if found.matches(self.checksum) || self.block.is_some() && store.has(&voucher()) {

@@ -1,7 +1,7 @@
 //! Metadata that HyperSpy has rewritten in place, with `save(..., write_dataset=False)`.
 //!
 //! That is the user's work, and no damage. HyperSpy signs each signal that it saves with the
-//! attribute `package`, which this program never writes.
+//! attribute `package` and the group `learning_results`, which this program never writes.
 
 use std::{fs, path::Path};
 
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-fn read_json(path: &Path) -> Option<Value> {
+pub(crate) fn read_json(path: &Path) -> Option<Value> {
     let text = String::from_utf8(files::read(path).ok()??).ok()?;
     // Python writes these numbers, and JSON has none of them.
     let as_json = || text.replace(": NaN", ": null").replace("Infinity", "1e308");
@@ -25,7 +25,9 @@ fn read_json(path: &Path) -> Option<Value> {
 }
 
 fn is_signed(group: &Path) -> bool {
-    read_json(&group.join(".zattrs")).is_some_and(|attributes| attributes["package"].is_string())
+    group.join("learning_results").is_dir()
+        || read_json(&group.join(".zattrs"))
+            .is_some_and(|attributes| attributes["package"].is_string())
 }
 
 /// Whether HyperSpy has saved any signal into the archive, outer or nested, at `root`.
@@ -78,16 +80,29 @@ pub(super) fn wrong_axis(store: &Store, key: &str) -> Option<String> {
     (size != length).then(|| format!("the axis has size {size:.20}, and its array {length}"))
 }
 
-/// All metadata as it now is, if HyperSpy has saved into the archive, and otherwise none.
-pub(crate) fn edited_documents(store: &Store) -> Result<Documents> {
-    let mut documents = Documents::new();
+/// The keys of the signals' metadata if HyperSpy has saved into the archive, and otherwise none.
+fn keys_after_editing(store: &Store) -> Result<Vec<String>> {
+    let mut keys = Vec::new();
     if was_saved_into(&store.root) || was_saved_into(&store.root.join(RESIDUES)) {
+        let nested = format!("{RESIDUES}/Experiments/");
         files::walk(&store.root, &mut |key| {
-            let is_wanted = is_document(key) && !key.ends_with(".zmetadata");
-            if is_wanted && key.contains("Experiments/") && !key.starts_with('.') {
-                documents.extend(read_json(&store.root.join(key)).map(|it| (key.into(), it)));
+            if is_document(key) && (key.starts_with("Experiments/") || key.starts_with(&nested)) {
+                keys.push(key.into());
             }
         })?;
     }
-    Ok(documents)
+    Ok(keys)
+}
+
+/// The metadata of an edited archive as it now is.
+pub(crate) fn edited_documents(store: &Store) -> Result<Documents> {
+    let read = |key: String| read_json(&store.root.join(&key)).map(|document| (key, document));
+    Ok(keys_after_editing(store)?.into_iter().filter_map(read).collect())
+}
+
+/// The metadata of an edited archive that is no JSON. What HyperSpy has added has no checksum.
+pub(super) fn garbled_documents(store: &Store) -> Result<Vec<String>> {
+    let mut keys = keys_after_editing(store)?;
+    keys.retain(|key| read_json(&store.root.join(key)).is_none());
+    Ok(keys)
 }

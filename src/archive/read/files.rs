@@ -28,7 +28,9 @@ pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
         true => fs::read(path),
         false => Ok(Vec::new()),
     };
+    let advice = "If that lasts, move the file away and run `infer verify --repair`";
     unless_gone(path, fs::metadata(path).and_then(bytes))
+        .map_err(|error| error.reworded(|message| format!("{message}. {advice}")))
 }
 
 /// Visits the key of all that is under `root` and is no folder. Links are not followed.

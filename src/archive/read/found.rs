@@ -18,7 +18,7 @@ use crate::{
     archive::format::{
         checksum::Checksum,
         header::{Header, LAYOUT_VERSION},
-        names::{self, BOOKKEEPING, HEADER, INGESTED, MANIFEST, SPARE_MANIFEST, WORK},
+        names::{self, BOOKKEEPING, HEADER, INGESTED, MANIFEST, PRECISION, SPARE_MANIFEST, WORK},
         records::{Manifest, Origin, Record, parse_ingested},
     },
 };
@@ -103,7 +103,13 @@ impl Found {
 
     /// Whether this is a second archive of `other`'s job, as a slow ingester can leave.
     pub(crate) fn is_twin_of(&self, other: &Self) -> bool {
-        self.job().is_some() && self.job() == other.job() && !self.replaces(other)
+        let precision = |found: &Self| files::read(&found.root().join(PRECISION)).ok().flatten();
+        let is_other_precision = Option::zip(precision(self), precision(other))
+            .is_some_and(|(ours, theirs)| ours != theirs);
+        self.job().is_some()
+            && self.job() == other.job()
+            && !is_other_precision
+            && !self.replaces(other)
     }
 
     pub(crate) fn into_store(self) -> Result<Store> {

@@ -30,9 +30,16 @@ impl Found {
                 let shape = &store.header.shape;
                 let signals: Vec<_> = shape.signals().iter().map(Signal::name).collect();
                 let is_signal = |name: &str| signals.iter().any(|signal| signal == name);
-                strangers(&store.root, &is_signal, &shape.columns())?
+                strangers(
+                    &store.root,
+                    &is_signal,
+                    &shape.columns(),
+                    store.header.counts.skipped > 0,
+                )?
             }
-            Self::Remains(_) => strangers(self.root(), &Signal::could_be_named, &Column::ALL)?,
+            Self::Remains(_) => {
+                strangers(self.root(), &Signal::could_be_named, &Column::ALL, true)?
+            }
         };
         if count == 0 {
             return Ok(());
@@ -50,21 +57,27 @@ impl Found {
     }
 }
 
-/// Whether a folder with no header has any other mark of an archive, or nothing else.
+/// Whether a folder with no header has any other mark of an archive, or is named as one and holds
+/// nothing else.
 pub(super) fn was_an_archive(root: &Path) -> Result<bool> {
-    let marks = [BOOKKEEPING.into(), format!("Sequences/{}", Column::EmbeddedLength.name())];
-    Ok(marks.iter().any(|mark| root.join(mark).is_dir())
-        || strangers(root, &Signal::could_be_named, &Column::ALL)?.count == 0)
+    if root.join("Sequences").join(Column::EmbeddedLength.name()).is_dir() {
+        return Ok(true);
+    }
+    let is_named = root.file_name().is_some_and(|name| name.to_string_lossy().contains(".zspy"));
+    Ok(is_named
+        && (root.join(BOOKKEEPING).is_dir()
+            || strangers(root, &Signal::could_be_named, &Column::ALL, true)?.count == 0))
 }
 
 fn strangers(
     root: &Path,
     is_signal: &dyn Fn(&str) -> bool,
     columns: &[Column],
+    has_skipped: bool,
 ) -> Result<Strangers> {
     let mut strangers = Strangers::default();
     files::walk(root, &mut |key| {
-        if !is_ours(key, is_signal, columns) {
+        if !is_ours(key, is_signal, columns) || key == SKIPPED && !has_skipped {
             strangers.count += 1;
             strangers.first.insert(key.into());
             if strangers.first.len() > LISTED {

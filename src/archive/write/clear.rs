@@ -1,12 +1,15 @@
 //! Making way for an archive, and clearing what is left once it is finished.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
-use super::disk::{Disk, parent, unique_name};
+use super::disk::{Disk, Writing, parent, unique_name};
 use crate::{
     Result,
     archive::{
-        format::names::{self, ASIDE, BOOKKEEPING, LEFTOVER, MANIFEST, REPLACE, WORK},
+        format::names::{self, ASIDE, BOOKKEEPING, LEFTOVER, MANIFEST, REPLACE, UNKNOWN, WORK},
         read::found::Found,
     },
 };
@@ -18,14 +21,42 @@ fn is_still_there(found: &Found) -> bool {
 /// Permits the unfinished archive at `root` to take the place of `old` when it is finished.
 pub(crate) fn allow_replacing(disk: &dyn Disk, root: &Path, old: &Found) -> Result<()> {
     disk.ensure_folder(&root.join(BOOKKEEPING))?;
-    disk.ensure_folder(&root.join(names::replacement_folder(old.token())))
+    let folder = root.join(names::replacement_folder(old.token()));
+    disk.ensure_folder(&folder)?;
+    // Copying tools drop a folder that is empty.
+    match disk.write(&folder.join("permitted"), b"yes\n") {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        result => result.writing(&folder),
+    }
 }
 
 /// Moves an unfinished archive out of another's way. It keeps its blocks until one is finished.
 pub(crate) fn set_aside(disk: &dyn Disk, partial: &Found) -> Result<()> {
+    move_beside(disk, partial, ASIDE).map(drop)
+}
+
+/// The same for one whose job nothing tells, and which is never deleted. Returns where it went.
+pub(crate) fn keep_aside(disk: &dyn Disk, partial: &Found) -> Result<PathBuf> {
+    move_beside(disk, partial, UNKNOWN)
+}
+
+fn move_beside(disk: &dyn Disk, partial: &Found, suffix: &str) -> Result<PathBuf> {
     let output = names::output_path(partial.root());
-    let aside = names::beside(&output, &format!("{ASIDE}{}", partial.token()));
-    if is_still_there(partial) { disk.move_if_first(partial.root(), &aside) } else { Ok(()) }
+    let target = names::beside(&output, &format!("{suffix}{}", partial.token()));
+    if is_still_there(partial) {
+        disk.move_if_first(partial.root(), &target)?;
+    }
+    Ok(target)
+}
+
+/// Moves the unfinished archive that the first release left beside `link` to where that points.
+pub(crate) fn follow_link(disk: &dyn Disk, link: &Path, output: &Path) -> Result<()> {
+    let (from, to) = (names::partial_path(link), names::partial_path(output));
+    if !link.is_symlink() || to.exists() || !matches!(Found::at(&from), Ok(Some(_))) {
+        return Ok(());
+    }
+    let advice = format!("move {} to {} yourself", from.display(), to.display());
+    disk.move_if_first(&from, &to).map_err(|error| error.reworded(|it| format!("{it}; {advice}")))
 }
 
 /// The unfinished archives that were set aside for `output`.

@@ -1,7 +1,7 @@
 //! From `O.partial` to `O`. Every step can be repeated, by this process or by another.
 
 use super::{
-    clear::{discard, tidy},
+    clear::{allow_replacing, discard, tidy},
     disk::Writing,
     partial::{Partial, UNPLACED_CHUNK},
 };
@@ -21,9 +21,10 @@ use crate::{
             files::is_gone,
             found::Found,
             ledger::Ledger,
+            store::Store,
         },
     },
-    progress::Progress,
+    progress::{Progress, Silent},
 };
 
 /// Mending one file can bring damage to another to light.
@@ -51,7 +52,7 @@ impl Partial<'_> {
             _ if self.is_finished_elsewhere() => {
                 self.disk.sync_parent(&self.store.output())?;
                 // A slow ingester can lay the archive out again just after it was finished.
-                discard(self.disk, &Found::Archive(self.store.clone().into()))?;
+                discard(self.disk, &self.as_found())?;
             }
             other => return other,
         }
@@ -68,16 +69,17 @@ impl Partial<'_> {
         self.store.has(MANIFEST) && self.store.is_still_there()
     }
 
+    fn as_found(&self) -> Found {
+        Found::Archive(self.store.clone().into())
+    }
+
     fn is_finished_elsewhere(&self) -> bool {
-        let Ok(Some(Found::Archive(output))) = Found::at(&self.store.output()) else {
+        let Ok(Some(output)) = Found::at(&self.store.output()) else {
             return false;
         };
-        let is_twin = || {
-            output.header.fingerprint() == self.store.header.fingerprint()
-                && !self.store.replaces(&output.header.token)
-                && self.store.has(BOOKKEEPING)
-        };
-        output.header.token == self.store.header.token || is_twin()
+        let is_twin = || self.as_found().is_twin_of(&output) && self.store.has(BOOKKEEPING);
+        (output.token() == self.store.header.token || is_twin())
+            && is_whole(&output, &Silent).is_ok_and(|is_whole| is_whole)
     }
 
     fn try_finish(&self, progress: &dyn Progress) -> Result<Outcome> {
@@ -104,7 +106,10 @@ impl Partial<'_> {
                 if !findings.ledger.is_sealed {
                     self.seal(findings.ledger)?;
                 }
-                return self.take_its_name().map(|()| Outcome::Finished);
+                self.take_its_name(progress)?;
+                if self.keep_its_name(progress)? {
+                    return Ok(Outcome::Finished);
+                }
             }
         }
         let root = self.store.root.display();
@@ -137,13 +142,14 @@ impl Partial<'_> {
     }
 
     /// Renames the sealed archive, over any that it may replace.
-    fn take_its_name(&self) -> Result<()> {
+    fn take_its_name(&self, progress: &dyn Progress) -> Result<()> {
         self.disk.sync_parent(&self.path(MANIFEST))?;
-        // A straggler may be writing there. `tidy` tries again.
-        let _ = self.disk.remove(&self.work_folder());
-
         let output = self.store.output();
         if let Some(old) = Found::at(&output)? {
+            if self.as_found().is_twin_of(&old) && !is_whole(&old, progress)? {
+                self.expect_still_there()?;
+                allow_replacing(self.disk, &self.store.root, &old)?;
+            }
             if !self.store.replaces(old.token()) {
                 return Err(Error::usage(format!(
                     "{} holds another job: move it away, or run the job with --overwrite",
@@ -160,5 +166,28 @@ impl Partial<'_> {
         }
         self.disk.rename(&self.store.root, &output).writing(&output)?;
         self.disk.sync_parent(&output)
+    }
+
+    /// Checks the archive under its new name, and gives that back if it is not whole.
+    ///
+    /// Until the rename, a process that mends by what it found earlier could still change it, even
+    /// remove the new manifest. The blocks' records stay until this has passed.
+    fn keep_its_name(&self, progress: &dyn Progress) -> Result<bool> {
+        let finished = Store { root: self.store.output(), header: self.store.header.clone() };
+        let is_whole = match Found::at(&finished.root)? {
+            Some(found) => is_whole(&found, progress)?,
+            None => false,
+        };
+        if !is_whole && finished.is_still_there() {
+            self.disk.move_if_first(&finished.root, &self.store.root)?;
+        }
+        Ok(is_whole)
+    }
+}
+
+fn is_whole(found: &Found, progress: &dyn Progress) -> Result<bool> {
+    match found {
+        Found::Archive(store) => Ok(check(store, Depth::Touched, progress)?.damage.is_empty()),
+        Found::Remains(_) => Ok(false),
     }
 }

@@ -4,7 +4,11 @@
 //! fresh ones take their place. All else is made again: from the header where that is enough, and
 //! otherwise from the input.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::PathBuf,
+};
 
 use super::{
     clear::set_aside,
@@ -22,9 +26,7 @@ use crate::{
             names::{self, HEADER, INGESTED, MANIFEST, PRECISION, SPARE_MANIFEST},
             records::Record,
         },
-        read::{
-            check::Findings, damage::Damage, edits, files::unless_gone, found::Found, store::Store,
-        },
+        read::{check::Findings, damage::Damage, edits, found::Found, store::Store},
     },
     progress::Progress,
 };
@@ -42,6 +44,7 @@ impl Partial<'_> {
         }
         let root = self.store.root.display();
         progress.warn(&format!("{root} is damaged, and is mended:\n{}", Damage::list(damage)));
+        self.keep_documents(findings)?;
         self.reopen(findings)?;
         if damage.iter().any(|damage| damage.file == PRECISION) {
             match &ledger.precision {
@@ -60,13 +63,36 @@ impl Partial<'_> {
         Ok(())
     }
 
+    /// Moves damaged metadata that may be a user's work out of the way, in place of writing over
+    /// it: what some program has rewritten, and what HyperSpy has added.
+    fn keep_documents(&self, Findings { ledger, damage, .. }: &Findings) -> Result<()> {
+        for key in damage.iter().map(|it| &it.file).filter(|key| names::is_document(key)) {
+            let path = self.path(key);
+            let Ok(file) = fs::metadata(&path) else { continue };
+            let listed = ledger.ingested.get(key).or(ledger.closing.get(key));
+            let is_the_users = match (listed, edits::read_json(&path)) {
+                // Garbling keeps the size or breaks the syntax.
+                (Some(listed), Some(_)) => listed.bytes != file.len(),
+                (None, None) => true,
+                _ => false,
+            };
+            if is_the_users {
+                self.displace(&path).writing(&path)?;
+                if key.ends_with(".zgroup") {
+                    self.replace(key, &to_bytes(&documents::zgroup()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Writes again all that ingest wrote, from `staging` and from this archive's header.
     pub(crate) fn restore(&self, staging: &Staging) -> Result<()> {
         self.ensure_folders()?;
         let mut files = Checksums::new();
         for (key, staged, checksum) in staging.files_from_the_input() {
             let path = self.path(&key);
-            let checksum = match self.sound_file(&key, &checksum)? {
+            let checksum = match self.sound_file(&key, &checksum) {
                 Some(sound) => sound,
                 None => {
                     // Through the work folder, which no other job's archive has.
@@ -85,12 +111,10 @@ impl Partial<'_> {
     }
 
     /// The file's checksum as it now is, if that matches `expected`.
-    fn sound_file(&self, key: &str, expected: &Checksum) -> Result<Option<Checksum>> {
+    fn sound_file(&self, key: &str, expected: &Checksum) -> Option<Checksum> {
         let path = self.path(key);
-        if !path.is_file() {
-            return Ok(None);
-        }
-        Ok(unless_gone(&path, Checksum::of_file(&path))?.filter(|found| found.matches(expected)))
+        let found = path.is_file().then(|| Checksum::of_file(&path).ok()).flatten();
+        found.filter(|found| found.matches(expected))
     }
 
     /// Writes the metadata that is neither as `listed` nor edited, and then the list of it and of
@@ -99,7 +123,7 @@ impl Partial<'_> {
         for (key, document) in documents::opening(&self.store.header) {
             let bytes = to_bytes(&document);
             let fresh = Checksum::of(&bytes);
-            let checksum = match self.sound_file(&key, listed.get(&key).unwrap_or(&fresh))? {
+            let checksum = match self.sound_file(&key, listed.get(&key).unwrap_or(&fresh)) {
                 Some(sound) => sound,
                 None if edits::is_edited(&self.store, &key) => fresh,
                 None => self.replace(&key, &bytes).map(|()| fresh)?,
@@ -113,7 +137,12 @@ impl Partial<'_> {
 
     /// Leaves a record for each sound block, none for a damaged one, and no manifest.
     fn reopen(&self, Findings { ledger, damage, .. }: &Findings) -> Result<()> {
-        let damaged: BTreeSet<_> = damage.iter().filter_map(|damage| damage.block).collect();
+        let mut damaged = BTreeMap::<u64, Vec<&str>>::new();
+        for Damage { file, block, .. } in damage {
+            if let Some(block) = block {
+                damaged.entry(*block).or_default().push(file);
+            }
+        }
         for (block, chunks) in (0..).zip(&ledger.blocks) {
             let key = self.store.record_key(block);
             match (chunks, &ledger.precision) {
@@ -121,8 +150,13 @@ impl Partial<'_> {
                     let origin = Some(self.origin(precision));
                     self.replace(&key, &Record { origin, chunks: chunks.clone() }.to_bytes())?;
                 }
-                _ if damaged.contains(&block) => self.disk.remove_if_present(&self.path(&key))?,
-                _ => {}
+                _ => {
+                    if let Some(files) = damaged.get(&block)
+                        && !self.is_done_again(&key, files)?
+                    {
+                        self.disk.remove_if_present(&self.path(&key))?;
+                    }
+                }
             }
         }
         self.disk.sync_parent(&self.path(&self.store.record_key(0)))?;
@@ -133,6 +167,18 @@ impl Partial<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether another process has computed a block since its `files` were found damaged.
+    fn is_done_again(&self, record_key: &str, files: &[&str]) -> Result<bool> {
+        let record = self.store.read(record_key)?.and_then(|bytes| Record::parse(&bytes));
+        let origin = self.store.precision()?.map(|precision| self.origin(&precision));
+        let Some(record) = record.filter(|it| it.origin.is_some() && it.origin == origin) else {
+            return Ok(false);
+        };
+        let is_sound =
+            |key: &str| record.chunks.get(key).is_some_and(|it| self.sound_file(key, it).is_some());
+        Ok(files.iter().all(|&file| file == record_key || is_sound(file)))
     }
 
     fn remove(&self, key: &str) -> Result<()> {

@@ -184,6 +184,10 @@ impl<'a> Partial<'a> {
         if self.store.is_done(block) {
             return Ok(());
         }
+        if self.path(key).symlink_metadata().is_err() {
+            // A disk without hard links. If two win here, the check has the block computed again.
+            return self.disk.rename(temporary, &self.path(key));
+        }
         let voucher = names::voucher_folder(&self.store.header.token, key, checksum);
         match self.disk.create_folder(&self.path(&voucher)) {
             Err(error) if error.kind() != AlreadyExists => Err(error),

@@ -84,6 +84,15 @@ fn for_each_harm(scene: &Scene, mut trial: impl FnMut(&Tree, &Path, &str)) {
     }
 }
 
+/// Deletes what a job has kept because nothing told whose it was. Returns whether there was any.
+fn delete_unknown(scene: &Scene) -> bool {
+    let entries = fs::read_dir(scene.disk()).unwrap().map(|entry| entry.unwrap().path());
+    let kept: Vec<_> =
+        entries.filter(|path| path.to_string_lossy().contains(".unknown-")).collect();
+    kept.iter().for_each(|folder| fs::remove_dir_all(folder).unwrap());
+    !kept.is_empty()
+}
+
 fn is_anything_left(scene: &Scene) -> bool {
     fs::read_dir(scene.output()).is_ok_and(|mut entries| entries.next().is_some())
 }
@@ -114,6 +123,7 @@ fn any_harm_to_a_finished_archive_is_named_and_costs_only_the_vectors_that_it_hi
         let lost = blocks_under(start, target);
         assert_eq!(summary.blocks_found_done, 3 - lost.len() as u64, "{case}");
         assert_eq!(summary.tokens, tokens_for(&lost, &TOKENS), "{case}");
+        assert!(!delete_unknown(&scene) || lost.len() == 3, "{case}");
         scene.assert_done(&expected);
         assert!(for_readers(snapshot(&scene.disk())) == files, "{case}");
     });
@@ -137,6 +147,7 @@ fn any_harm_to_an_unfinished_archive_is_mended_by_its_job_and_costs_only_the_blo
         lost.insert(1);
         assert_eq!(summary.blocks_found_done, 3 - lost.len() as u64, "{case}");
         assert_eq!(summary.tokens, tokens_for(&lost, &TOKENS), "{case}");
+        assert!(!delete_unknown(&scene) || lost.len() == 3, "{case}");
         scene.assert_done(&expected);
         assert!(for_readers(snapshot(&scene.disk())) == files, "{case}");
     });
@@ -318,4 +329,34 @@ fn only_a_check_of_everything_reads_a_large_file_that_nothing_has_touched() {
     fs::File::open(&other).unwrap().set_modified(modified).unwrap();
     fs::rename(other, chunk).unwrap();
     assert_eq!([check(Depth::Touched), check(Depth::Glance)], [(1, 1), (1, 1)]);
+}
+
+#[test]
+fn chunks_of_a_job_that_nothing_names_are_kept_unless_overwritten() {
+    for overwrite in [false, true] {
+        let mut scene = Scene::new();
+        fs::remove_dir_all(scene.half_done().root.join(".infer")).unwrap();
+        (scene.settings.input.max_residues, scene.settings.run.overwrite) = (4, overwrite);
+        scene.run(&Unsynced).unwrap();
+        scene.run(&Unsynced).unwrap();
+        assert_eq!(delete_unknown(&scene), !overwrite);
+        assert_eq!(fs::read_dir(scene.disk()).unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_given_up_by_a_repair() {
+    let scene = Scene::new();
+    scene.run(&Unsynced).unwrap();
+    for key in
+        ["Experiments/mean_layer03/data/1.0", "Experiments/mean_layer03/data/2.0", "Sequences/id/0"]
+    {
+        let path = scene.output().join(key);
+        fs::remove_file(&path).unwrap();
+        std::os::unix::fs::symlink(&path, &path).unwrap();
+    }
+    assert!(scene.run(&Unsynced).unwrap_err().to_string().contains("verify --repair"));
+    scene.repair(&Unsynced);
+    assert_eq!(scene.run(&Unsynced).unwrap().tokens, TOKENS[1] + TOKENS[2]);
+    scene.assert_done(&uninterrupted());
 }

@@ -118,10 +118,9 @@ fn a_writer_that_saw_its_block_undone_cannot_replace_a_chunk_after_the_last_chec
     let scene = Scene::new();
     let store = scene.half_done();
     let first = publish(&Partial::new(&Unsynced, store.clone()), 1.0).unwrap();
-    // The finisher stops after sealing, before it has removed the work folder.
+    // The finisher stops between sealing and renaming.
     let stalling = Hooked(|name: &str, path: &Path, operation: Operation| {
-        let is_work_folder = path.file_name().unwrap().to_string_lossy().starts_with("work-");
-        match name == "remove" && is_work_folder || path == scene.output() {
+        match name == "rename" && path == scene.output() {
             true => Err(std::io::ErrorKind::Other.into()),
             false => operation(),
         }
@@ -137,6 +136,39 @@ fn a_writer_that_saw_its_block_undone_cannot_replace_a_chunk_after_the_last_chec
     publish(&Partial::new(&slow, store.clone()), 2.0).unwrap();
     assert_eq!(scene.run(&Unsynced).unwrap().tokens, 0);
     assert_eq!(published(&scene), 1.0);
+}
+
+#[test]
+fn a_late_mender_that_removes_the_new_manifest_costs_nothing() {
+    let (scene, renames) = (Scene::new(), AtomicUsize::new(0));
+    let root = scene.half_done().root;
+    let summary = scene.run(&Hooked(|name: &str, path: &Path, operation: Operation| {
+        if name == "rename" && path == scene.output() && renames.fetch_add(1, Ordering::SeqCst) == 0
+        {
+            for key in [".infer/manifest.json", "infer-checksums.json"] {
+                fs::remove_file(root.join(key)).unwrap();
+            }
+        }
+        operation()
+    }));
+    assert_eq!(summary.unwrap().tokens, 5 + 9);
+    scene.assert_done(&uninterrupted());
+}
+
+#[test]
+fn a_late_mender_leaves_a_block_that_was_computed_again_meanwhile() {
+    let scene = Scene::new();
+    scene.run(&Unsynced).unwrap();
+    let root = archive::partial_path(scene.output());
+    fs::rename(scene.output(), &root).unwrap();
+    for chunk in ["1.0", "2.0"] {
+        fs::remove_file(root.join("Experiments/mean_layer03/data").join(chunk)).unwrap();
+    }
+    let store = Store::find(&root).unwrap();
+    let early = archive::check_share(&store, Depth::Touched, &|block| block == 0, &Silent).unwrap();
+    scene.half_done();
+    Partial::new(&Unsynced, store.clone()).mend(&early, &Silent).unwrap();
+    assert_eq!(store.missing_blocks(), [1]);
 }
 
 #[test]
