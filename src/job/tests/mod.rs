@@ -4,6 +4,7 @@ mod crashes;
 mod damage;
 mod disks;
 mod races;
+mod waiting;
 
 use std::{fs, path::PathBuf};
 
