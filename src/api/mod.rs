@@ -76,7 +76,8 @@ impl Model {
         let architecture = checkpoint.architecture.clone();
         let max_residues = options.max_residues(architecture.residue_limit());
         architecture.check_length(max_residues, progress)?;
-        devices.warm_up_during(&architecture, options.precision, || checkpoint.scan(progress))?;
+        let scan = || checkpoint.scan(progress);
+        devices.warm_up_during(&architecture, architecture.layers, options.precision, scan)?;
 
         let threads = Threads::new(options.threads)?;
         let precision = options.precision.unwrap_or(devices.default_precision(&architecture));

@@ -1,13 +1,20 @@
 //! Choosing devices and a precision, and loading the model onto them.
 
-use std::thread;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
 
 use serde::Serialize;
 
 use super::{Engine, Fallback, Runner, Wanted, gpus::Gpus};
 use crate::{
     Error, Result,
-    backend::{Capacity, MAX_OUTPUT_BYTES, Precision, Threads, cpu::Cpu},
+    backend::{
+        Capacity, MAX_OUTPUT_BYTES, Precision, Threads,
+        cpu::{Cpu, Reserve},
+        cuda::Dimensions,
+    },
     model::{Architecture, Encoder, Family, Request, Weights},
     progress::Progress,
 };
@@ -25,7 +32,7 @@ pub(crate) enum Device {
 
 /// The devices that will be used, known to be usable but holding no model yet.
 pub(crate) enum Devices {
-    Cpu,
+    Cpu(Reserve),
     Cuda(Gpus),
 }
 
@@ -66,13 +73,13 @@ impl Devices {
             Device::Auto => Gpus::if_any(wanted, progress)?,
             Device::Cuda(indices) => Some(Gpus::required(indices, wanted)?),
         };
-        Ok(gpus.map_or(Self::Cpu, Self::Cuda))
+        Ok(gpus.map_or(Self::Cpu(Reserve::default()), Self::Cuda))
     }
 
     /// As the summary gives it: `cpu` or `cuda:0,2`.
     pub(crate) fn name(&self) -> String {
         match self {
-            Self::Cpu => "cpu".into(),
+            Self::Cpu(_) => "cpu".into(),
             Self::Cuda(gpus) => gpus.name(),
         }
     }
@@ -90,8 +97,8 @@ impl Devices {
     /// Why these devices cannot compute in `precision`, if they cannot.
     pub(crate) fn obstacle_to(&self, precision: Precision) -> Option<String> {
         match self {
-            Self::Cpu if precision == Precision::F32 => None,
-            Self::Cpu => Some("needs a GPU, and this would run on the CPU".into()),
+            Self::Cpu(_) if precision == Precision::F32 => None,
+            Self::Cpu(_) => Some("needs a GPU, and this would run on the CPU".into()),
             Self::Cuda(gpus) => gpus.obstacle_to(precision),
         }
     }
@@ -107,28 +114,35 @@ impl Devices {
         }
     }
 
-    /// Does `work`, while each GPU is opened and compiles the kernels that this model will need.
+    /// Does `work`, while the devices get ready for the first `blocks` of a model: each GPU is opened
+    /// and compiles the kernels that it will need, and the CPU gathers memory.
     pub(crate) fn warm_up_during<T>(
         &self,
         architecture: &Architecture,
+        blocks: usize,
         precision: Option<Precision>,
         work: impl FnOnce() -> T,
     ) -> T {
         let precision = precision.unwrap_or_else(|| self.default_precision(architecture));
+        let model = Dimensions { blocks, ..architecture.dimensions() };
+        let is_done = AtomicBool::new(false);
         thread::scope(|scope| {
-            if let Self::Cuda(gpus) = self {
-                gpus.warm_up(scope, architecture.dimensions(), precision);
+            match self {
+                Self::Cuda(gpus) => gpus.warm_up(scope, model, precision),
+                Self::Cpu(reserve) => drop(scope.spawn(|| reserve.fill(&model, &is_done))),
             }
-            work()
+            let outcome = work();
+            is_done.store(true, Ordering::Relaxed);
+            outcome
         })
     }
 
     /// Loads the model onto each device and checks it there.
     pub(crate) fn start(&self, load: &Load, progress: &dyn Progress) -> Result<Started> {
-        if let Self::Cuda(gpus) = self {
-            return gpus.start(load, progress);
-        }
-        let cpu = Cpu::new(load.threads);
+        let cpu = match self {
+            Self::Cuda(gpus) => return gpus.start(load, progress),
+            Self::Cpu(reserve) => Cpu::new(load.threads).with_reserve(reserve.hand_over()),
+        };
         let mut default = Capacity::new(cpu.batch_tokens(), load.span_tokens);
         let encoder = Encoder::load(cpu, load.architecture, load.weights, load.request)?;
         while encoder.layout(default).output_bytes() > MAX_OUTPUT_BYTES

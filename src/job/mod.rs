@@ -101,7 +101,10 @@ pub(crate) fn run(settings: &Settings, context: Context) -> Result<Summary> {
     let checkpoint = Checkpoint::open(&settings.model, progress)?;
     let architecture = checkpoint.architecture.clone();
     let check_weights = || Plan::new(settings, checkpoint, progress);
-    let plan = devices.warm_up_during(&architecture, run.precision, check_weights)?;
+    // A job whose archive is there is most likely done, and then loads nothing.
+    let layers = settings.output.layers.iter().filter(|_| !settings.output.path.exists());
+    let depth = layers.filter_map(|&layer| architecture.layer(layer).ok()).max().unwrap_or(0);
+    let plan = devices.warm_up_during(&architecture, depth, run.precision, check_weights)?;
     let mut store = open::open(&plan, context)?;
     let mut summary = Summary::of(&store)?;
     summary.device = Some(devices.name());

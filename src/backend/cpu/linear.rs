@@ -7,6 +7,7 @@ use pulp::Simd;
 use rayon::prelude::*;
 
 use super::{
+    Reserve,
     memory::{CACHE_LINE, prefetch},
     packed::Packed,
     panels::{Panels, SharedPanels},
@@ -38,9 +39,9 @@ pub(crate) struct Linear {
 }
 
 impl Linear {
-    pub(super) fn new(source: &dyn LinearSource, role: Role) -> Result<Self> {
+    pub(super) fn new(source: &dyn LinearSource, role: Role, reserve: &Reserve) -> Result<Self> {
         let [_, inputs] = source.shape();
-        Ok(Self { weights: Packed::new(source)?, bias: source.bias()?, inputs, role })
+        Ok(Self { weights: Packed::new(source, reserve)?, bias: source.bias()?, inputs, role })
     }
 
     /// Divides the product into `(panels, tiles)` for `threads` threads. No sum is divided.

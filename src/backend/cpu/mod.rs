@@ -12,6 +12,7 @@ mod norm;
 mod packed;
 mod panels;
 mod pool;
+mod reserve;
 mod simd;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,7 @@ use crate::{Error, Result};
 use linear::Linear;
 use norm::Norm;
 use panels::{Aligned, Panels, STRIP};
+pub(crate) use reserve::Reserve;
 use simd::InstructionSet;
 
 /// The name of the vector instructions that [`Cpu`] uses on this machine.
@@ -44,6 +46,7 @@ pub(crate) fn instruction_set() -> &'static str {
 pub(crate) struct Cpu {
     threads: Threads,
     instructions: InstructionSet,
+    reserve: Reserve,
 }
 
 pub(crate) struct Workspace {
@@ -60,7 +63,15 @@ pub(crate) struct Workspace {
 
 impl Cpu {
     pub(crate) fn new(threads: &Threads) -> Self {
-        Self { threads: threads.clone(), instructions: InstructionSet::best() }
+        Self {
+            threads: threads.clone(),
+            instructions: InstructionSet::best(),
+            reserve: Reserve::default(),
+        }
+    }
+
+    pub(crate) fn with_reserve(self, reserve: Reserve) -> Self {
+        Self { reserve, ..self }
     }
 
     /// A token budget that gives each thread enough tokens for every block of weights it fetches.
@@ -109,7 +120,7 @@ impl Backend for Cpu {
     }
 
     fn load_linear(&self, source: &dyn LinearSource, role: Role) -> Result<Linear> {
-        self.threads.install(|| Linear::new(source, role))
+        self.threads.install(|| Linear::new(source, role, &self.reserve))
     }
 
     fn workspace(&self, layout: &Layout) -> Result<Workspace> {

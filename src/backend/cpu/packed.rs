@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Pod, cast_slice};
 use half::f16;
 
-use super::{memory::zeros_in_large_pages, tile::ROWS};
+use super::{Reserve, memory::zeros_in_large_pages, tile::ROWS};
 use crate::{
     Result,
     backend::{
@@ -22,11 +22,15 @@ pub(super) enum Packed {
     Half(Vec<f16>),
 }
 
+pub(super) fn packed_length([outputs, inputs]: [usize; 2]) -> usize {
+    outputs.next_multiple_of(ROWS) * inputs
+}
+
 impl Packed {
-    pub(super) fn new(source: &dyn LinearSource) -> Result<Self> {
-        let [outputs, inputs] = source.shape();
-        let length = outputs.next_multiple_of(ROWS) * inputs;
-        let mut halves = zeros_in_large_pages(length)?;
+    pub(super) fn new(source: &dyn LinearSource, reserve: &Reserve) -> Result<Self> {
+        let [_, inputs] = source.shape();
+        let length = packed_length(source.shape());
+        let mut halves = reserve.take(length)?;
         let place_halves =
             |rows: &[f32], tiles: &mut [f16]| interleave(rows, tiles, inputs, exactly_half);
         if read_in_pieces(source, 0, (&mut halves, inputs), ROWS, place_halves)? {

@@ -1,6 +1,6 @@
 //! How much of a card's memory a model takes, and the token budget that follows. No card is needed.
 
-use super::{gemm::SCRATCH_BYTES, kernels::PLAIN_QUERIES, operand};
+use super::{Matmul, gemm::SCRATCH_BYTES, kernels::PLAIN_QUERIES, operand};
 use crate::backend::{
     Activation, Capacity, IN_FLIGHT, Layout, MAX_OUTPUT_BYTES, Pooling, Precision, Request,
 };
@@ -26,10 +26,23 @@ impl Dimensions {
         Self { blocks: 1, width, head_size: layout.head_size(), hidden, activation }
     }
 
+    /// `[outputs, inputs]`.
+    pub(crate) fn shape(&self, matmul: Matmul) -> [usize; 2] {
+        let Self { width, hidden, activation, .. } = *self;
+        match (matmul, activation) {
+            (Matmul::Qkv, _) => [3 * width, width],
+            (Matmul::AttentionOut, _) => [width, width],
+            (Matmul::Up, Activation::Gelu) => [hidden, width],
+            (Matmul::Up, Activation::SwiGlu) => [2 * hidden, width],
+            (Matmul::Down, _) => [width, hidden],
+        }
+    }
+
     /// The blocks' matrices, beside which all other parameters are small.
     pub(crate) fn weight_bytes(&self, precision: Precision) -> usize {
-        let feed_forward = up_outputs(self.hidden, self.activation) + self.hidden;
-        self.blocks * self.width * (4 * self.width + feed_forward) * operand::bytes(precision)
+        let shapes = Matmul::ALL.map(|matmul| self.shape(matmul));
+        let values: usize = shapes.iter().map(|[outputs, inputs]| outputs * inputs).sum();
+        self.blocks * values * operand::bytes(precision)
     }
 
     /// The weights, and a workspace for the default token budget and one pooled vector a sequence.
@@ -49,13 +62,6 @@ impl Dimensions {
             },
         };
         self.weight_bytes(precision) + Sizes::new(&layout, precision).total() + SCRATCH_BYTES
-    }
-}
-
-pub(super) fn up_outputs(hidden: usize, activation: Activation) -> usize {
-    match activation {
-        Activation::Gelu => hidden,
-        Activation::SwiGlu => 2 * hidden,
     }
 }
 

@@ -65,13 +65,7 @@ impl Cuda {
     }
 
     fn product(&self, model: &Dimensions, matmul: Matmul) -> Product {
-        let Dimensions { width, hidden, activation, .. } = *model;
-        let (inputs, outputs) = match matmul {
-            Matmul::Qkv => (width, 3 * width),
-            Matmul::AttentionOut => (width, width),
-            Matmul::Up => (width, footprint::up_outputs(hidden, activation)),
-            Matmul::Down => (hidden, width),
-        };
+        let [outputs, inputs] = model.shape(matmul);
         let is_left_to_norm = self.method.leaves_to_norm(matmul);
         let accumulate = matmul.is_branch() && !is_left_to_norm;
         Product {
