@@ -61,7 +61,6 @@
 //! | `backend` | the operations of that pass, on the CPU and on CUDA |
 //! | `input`, `sequence` | FASTA to records, and the one rule that cleans a sequence |
 
-mod api;
 mod archive;
 mod backend;
 #[doc(hidden)]
@@ -69,25 +68,26 @@ pub mod binding;
 mod checkpoint;
 #[doc(hidden)]
 pub mod cli;
-mod collate;
 mod config;
-mod doctor;
 mod engine;
 mod error;
-mod export;
-mod fasta;
+mod input;
 mod job;
 mod model;
+mod network;
 mod output;
 mod progress;
+mod sequence;
+mod tools;
 mod tsv;
 
-pub use api::{Model, ModelOptions};
 pub use archive::Archive;
-pub use checkpoint::{ValidateOptions, Validation, validate};
+pub use checkpoint::Validation;
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use job::bench;
 pub use job::{Job, Summary};
+pub use model::{Model, ModelOptions};
 pub use progress::{Progress, Silent, Unit};
+pub use tools::validate::{ValidateOptions, validate};

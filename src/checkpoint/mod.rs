@@ -4,7 +4,6 @@
 //! them for a job and for `validate` alike, `adapter` applies LoRA, and `report` lists and compares.
 
 mod adapter;
-mod canary;
 mod check;
 mod container;
 mod files;
@@ -13,14 +12,14 @@ mod report;
 mod source;
 #[cfg(test)]
 mod tests;
-mod validate;
+mod verdict;
 
 use std::path::{Path, PathBuf};
 
 use crate::{
     Error, Result,
     backend::{Affine, LinearSource},
-    model::{Architecture, Module, Weights},
+    network::{Architecture, Module, Weights},
     progress::Progress,
 };
 use adapter::Adapter;
@@ -37,7 +36,8 @@ pub(crate) use options::Options;
 use report::Report;
 pub(crate) use report::{Extent, TITLE as REPORT_TITLE};
 use source::Trust;
-pub use validate::{ValidateOptions, Validation, validate};
+pub(crate) use verdict::Canary;
+pub use verdict::Validation;
 
 /// A checkpoint whose container and schematic fit its config.json.
 pub(crate) struct Checkpoint {

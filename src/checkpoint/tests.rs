@@ -9,7 +9,7 @@ use std::{
 use super::{Checkpoint, Options};
 use crate::{
     Result,
-    model::{Module, Part, Weights},
+    network::{Module, Part, Weights},
     progress::Silent,
 };
 

@@ -7,7 +7,7 @@ use crate::{
     Error, Result,
     backend::Precision,
     config::{Device, values},
-    doctor::{self, Options},
+    tools::doctor::{self, Options},
 };
 
 #[derive(Args)]

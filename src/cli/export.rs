@@ -9,7 +9,7 @@ use crate::{
     Result,
     archive::Archive,
     config::values,
-    export::{self, IdList, Sample},
+    tools::export::{self, IdList, Sample},
 };
 
 /// More points than a browser draws in a few seconds.

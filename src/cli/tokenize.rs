@@ -11,11 +11,14 @@ use serde::Serialize;
 
 use super::console::{self, Console};
 use crate::{
-    Error, Result, collate,
+    Error, Result,
     config::{DEFAULT_MAX_RESIDUES, values},
-    fasta::{self, Entry, Gaps, OnInvalid},
-    model::alphabet::PAD,
+    input::{self, Entry, OnInvalid},
     progress::Progress,
+    sequence::{
+        Gaps,
+        alphabet::{PAD, encode},
+    },
 };
 
 /// Whole batches are gathered up to about this size, to give every thread some rows.
@@ -76,7 +79,7 @@ impl Tokenize {
         // Quiet, since a progress bar would mix with the rows on a terminal.
         let console = Console::new(true);
         let Self { gaps, on_invalid, allow_nucleotides, .. } = *self;
-        let options = fasta::Options { gaps, on_invalid, allow_nucleotides };
+        let options = input::Options { gaps, on_invalid, allow_nucleotides };
         let (mut group, mut id_bytes, mut longest, mut skipped) = (Vec::new(), 0, 0, 0);
         let mut reader_left = false;
         let mut write = |group: &[Cut]| {
@@ -86,7 +89,7 @@ impl Tokenize {
                 Error::writing("standard output".as_ref(), &error)
             })
         };
-        let outcome = fasta::read(&self.inputs, options, &console, &mut |entry| {
+        let outcome = input::read(&self.inputs, options, &console, &mut |entry| {
             match entry {
                 Entry::Record { id, sequence, .. } => {
                     let kept = &sequence.as_bytes()[..sequence.len().min(self.max_residues)];
@@ -98,7 +101,7 @@ impl Tokenize {
                     skipped += 1;
                     if skipped <= LISTED_SKIPPED {
                         let (name, line) =
-                            (fasta::input_name(&self.inputs[place.file]), place.line);
+                            (input::input_name(&self.inputs[place.file]), place.line);
                         console.warn(&format!("{name}, line {line}: skipped {id:.80}: {cause}"));
                     }
                 }
@@ -134,7 +137,7 @@ impl Tokenize {
             };
             batch.par_iter().map(move |(id, kept)| {
                 let mut tokens = Vec::new();
-                collate::encode(kept, &mut tokens)?;
+                encode(kept, &mut tokens)?;
                 tokens.resize(tokens.len() + residues - kept.len(), PAD);
                 let row = Row { id, tokens: &tokens };
                 let line = serde_json::to_string(&row).map_err(Error::data)? + "\n";

@@ -13,7 +13,8 @@ use crate::{
     Error, Result,
     archive::{Compression, Storage},
     backend::{Pooling, Precision},
-    fasta,
+    input,
+    sequence::{Cut, MAX_RESIDUES},
 };
 
 pub(crate) const DEFAULT_MAX_RESIDUES: usize = 400;
@@ -102,7 +103,7 @@ impl Default for Draft {
             max_residues: DEFAULT_MAX_RESIDUES,
             long: Long::Truncate,
             window_overlap: 0,
-            reading: fasta::Options::default(),
+            reading: input::Options::default(),
         };
         let output = OutputSettings {
             path: PathBuf::new(),
@@ -152,7 +153,7 @@ impl Draft {
             Key::MaxResidues => input.max_residues = values::max_residues(text()?)?,
             Key::Long => input.long = choice(text()?)?,
             Key::WindowOverlap => {
-                self.window_overlap = number_or_auto(text()?, 0..=fasta::MAX_RESIDUES)?;
+                self.window_overlap = number_or_auto(text()?, 0..=MAX_RESIDUES)?;
             }
             Key::Gaps => input.reading.gaps = choice(text()?)?,
             Key::OnInvalid => input.reading.on_invalid = choice(text()?)?,
@@ -182,8 +183,7 @@ impl Draft {
     pub(crate) fn finish(self) -> Result<Settings> {
         let Self { mut settings, window_overlap } = self;
         let input = &mut settings.input;
-        input.window_overlap =
-            window_overlap.unwrap_or(crate::collate::Cut::default_overlap(input.max_residues));
+        input.window_overlap = window_overlap.unwrap_or(Cut::default_overlap(input.max_residues));
         if input.window_overlap >= input.max_residues {
             return Err(Error::usage(format!(
                 "the window overlap ({}) must be less than max_residues ({}): lower \
@@ -240,11 +240,11 @@ fn check_run(Settings { input, run, .. }: &Settings) -> Result<()> {
              work: run `infer prepare --overwrite` once, then start the shards without it",
         ));
     }
-    match input.fasta.iter().find(|path| fasta::is_pipe(path)) {
+    match input.fasta.iter().find(|path| input::is_pipe(path)) {
         Some(pipe) => Err(Error::usage(format!(
             "{} is a pipe, which cannot be used with --shard, since every shard must see the \
              same input: save it to a file first",
-            fasta::input_name(pipe)
+            input::input_name(pipe)
         ))),
         None => Ok(()),
     }

@@ -9,7 +9,7 @@ use crate::{
     archive::{Compression, Storage},
     backend::{Pooling, Precision},
     engine::{Device, Wanted},
-    fasta,
+    input,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -31,7 +31,7 @@ pub(crate) struct Input {
     /// Less than `max_residues`.
     pub(crate) window_overlap: usize,
     #[serde(flatten)]
-    pub(crate) reading: fasta::Options,
+    pub(crate) reading: input::Options,
 }
 
 /// What becomes of a sequence longer than `max_residues`.

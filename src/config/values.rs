@@ -13,7 +13,8 @@ use crate::{
         Pooling, Precision,
         cuda::{Attention, Residual},
     },
-    fasta::{self, Gaps, OnInvalid},
+    input::{self, OnInvalid},
+    sequence::{Gaps, MAX_RESIDUES},
 };
 
 /// A value, or what is wrong with it. The caller adds where it was written.
@@ -94,7 +95,7 @@ pub(crate) fn number(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> 
 }
 
 pub(crate) fn max_residues(text: &str) -> Parsed<usize> {
-    number(text, 1..=fasta::MAX_RESIDUES)
+    number(text, 1..=MAX_RESIDUES)
 }
 
 /// `auto` is `None`, so that a flag can undo a number in the file.
@@ -163,7 +164,7 @@ pub(super) fn path(text: &OsStr, base: &Path) -> Parsed<PathBuf> {
 }
 
 pub(super) fn input(text: &OsStr, base: &Path) -> Parsed<PathBuf> {
-    if text == fasta::STANDARD_INPUT { Ok(text.into()) } else { path(text, base) }
+    if text == input::STANDARD_INPUT { Ok(text.into()) } else { path(text, base) }
 }
 
 pub(super) fn output(text: &OsStr, base: &Path) -> Parsed<PathBuf> {

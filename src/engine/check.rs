@@ -10,9 +10,11 @@ use super::Load;
 use crate::{
     Error, Result,
     backend::{
-        Batch, Buffer, Capacity, IN_FLIGHT, Layout, Output, Precision, Probe, reference::Reference,
+        Batch, Buffer, Capacity, IN_FLIGHT, Layout, Output, Precision, Probe, Request,
+        reference::Reference,
     },
-    model::{Encoder, Request, Step, alphabet},
+    network::{Encoder, Step},
+    sequence::alphabet,
 };
 
 /// Many tiles of attention, just over one, and less than one. None is longer than the job's own.

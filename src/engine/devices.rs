@@ -11,11 +11,11 @@ use super::{Engine, Fallback, Runner, Wanted, gpus::Gpus};
 use crate::{
     Error, Result,
     backend::{
-        Capacity, MAX_OUTPUT_BYTES, Precision, Threads,
+        Capacity, MAX_OUTPUT_BYTES, Precision, Request, Threads,
         cpu::{Cpu, Reserve},
         cuda::Dimensions,
     },
-    model::{Architecture, Encoder, Family, Request, Weights},
+    network::{Architecture, Encoder, Family, Weights},
     progress::Progress,
 };
 

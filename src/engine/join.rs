@@ -2,12 +2,13 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::scheduler::Lent;
+use super::{
+    collator::{Collated, Step},
+    scheduler::Lent,
+};
 use crate::{
     Error, Result,
-    backend::Pooling,
-    collate::{Collated, Step},
-    model::Request,
+    backend::{Pooling, Request},
 };
 
 /// Takes the results of sequences, in the order in which they were collated.

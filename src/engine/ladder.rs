@@ -9,7 +9,7 @@ use super::check::Stage;
 use crate::{
     Error,
     backend::cuda::{Attention, Bias, Card, Matmul, Method, Residual, Way},
-    model::Step,
+    network::Step,
     progress::Progress,
 };
 

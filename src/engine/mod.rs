@@ -1,6 +1,11 @@
-//! Running a model on devices: choosing them, loading the model, and checking each GPU.
+//! Running a model on sequences, with no archive: sequences and the outputs wanted go in, and
+//! results come out in order.
+//!
+//! [`Devices`] loads and checks an [`Engine`] on each device. A [`Collator`] packs sequences into
+//! batches, [`schedule`] runs those, and a [`Joiner`] gives each sequence's results to a [`Sink`].
 
 mod check;
+mod collator;
 mod devices;
 mod gpus;
 mod join;
@@ -10,6 +15,7 @@ mod scheduler;
 mod startup;
 
 pub(crate) use check::relative_error;
+pub(crate) use collator::Collator;
 pub(crate) use devices::{Device, Devices, Load, Started};
 pub(crate) use join::{Joiner, Rows, Sink};
 pub(crate) use ladder::{Fallback, Wanted};

@@ -6,7 +6,7 @@ use super::Fallback;
 use crate::{
     Error, ErrorKind, Result,
     backend::{Backend, Batch, Capacity, Layout, Output, Threads},
-    model::Encoder,
+    network::Encoder,
     progress::Progress,
 };
 

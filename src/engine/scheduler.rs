@@ -14,11 +14,10 @@ use std::{
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
-use super::Engine;
+use super::{Engine, collator::Collated};
 use crate::{
     Error, Result,
     backend::{Capacity, IN_FLIGHT, Output},
-    collate::Collated,
 };
 
 type Done = Result<(Collated, Output)>;

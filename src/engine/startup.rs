@@ -19,7 +19,7 @@ use crate::{
             self, Attention, Blas, CublasLt, Cuda, Dimensions, Gpu, Libraries, Method, Residual,
         },
     },
-    model::Encoder,
+    network::Encoder,
     progress::Progress,
 };
 

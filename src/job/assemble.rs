@@ -9,8 +9,8 @@ use super::{
 use crate::{
     Error, Result,
     archive::{Archive, Column, Cursor, RESIDUE_CHUNK_ROWS, Shape},
-    collate::Cut,
     engine::{Rows, Sink},
+    sequence::Cut,
 };
 
 /// The per-residue chunks that start within `block`, and so belong to it.

@@ -8,7 +8,7 @@ use crate::{
     archive::{LocalDisk, Partial},
     backend::{Batch, Capacity, Output},
     checkpoint::Checkpoint,
-    model::Engine,
+    engine::Engine,
     progress::Silent,
 };
 

@@ -13,7 +13,7 @@ use crate::{
         Staging,
     },
     config::{Input, Long},
-    fasta::{self, Entry, Place, input_name},
+    input::{self, Entry, Place, input_name},
 };
 
 /// How many sequences that are too long are named in the error.
@@ -37,7 +37,7 @@ pub(super) struct Ingested {
 pub(super) fn stamp(input: &Input) -> Value {
     let of_file = |path: &PathBuf| {
         let file =
-            fs::metadata(path).ok().filter(|file| file.is_file() && !fasta::is_pipe(path))?;
+            fs::metadata(path).ok().filter(|file| file.is_file() && !input::is_pipe(path))?;
         let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
         Some(json!([fs::canonicalize(path).ok()?.to_string_lossy(), file.len(), times]))
     };
@@ -163,7 +163,7 @@ pub(super) fn read(
             .as_mut()
             .map_or(Ok(()), |writer| writer.skip(record, (&names[file], line), id, cause))
     };
-    let report = fasta::read(&input.fasta, input.reading, context.progress, &mut take)?;
+    let report = input::read(&input.fasta, input.reading, context.progress, &mut take)?;
     context.check_stop()?;
 
     if too_long > 0 {

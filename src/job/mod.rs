@@ -135,7 +135,7 @@ pub(crate) fn run(settings: &Settings, context: Context) -> Result<Summary> {
                 Err(error) => return Err(error),
             }
         }
-        let can_read_again = !settings.input.fasta.iter().any(|path| crate::fasta::is_pipe(path));
+        let can_read_again = !settings.input.fasta.iter().any(|path| crate::input::is_pipe(path));
         store = match plan.threads.install(|| partial.finish(progress))? {
             Outcome::Waiting(missing) if missing.iter().any(in_share) => partial.store,
             Outcome::NeedsInput(_) if can_read_again => open::open(&plan, context)?,

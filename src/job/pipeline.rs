@@ -13,9 +13,7 @@ use crate::{
     Result,
     archive::{Archive, Column, Partial, RESIDUE_CHUNK_ROWS},
     backend::Capacity,
-    collate::Collator,
-    engine::{Emit, Fallback, Joiner, schedule, smallest_capacity},
-    model::Engine,
+    engine::{Collator, Emit, Engine, Fallback, Joiner, schedule, smallest_capacity},
     progress::Unit,
 };
 

@@ -5,12 +5,12 @@ use serde_json::json;
 use crate::{
     Error, Result,
     archive::{Counts, Identity, Shape},
-    backend::Threads,
+    backend::{Request, Threads},
     checkpoint::Checkpoint,
-    collate::Cut,
     config::{Long, Settings},
-    model::{Architecture, Request},
+    network::Architecture,
     progress::Progress,
+    sequence::Cut,
 };
 
 /// Raised when a change to this program alters its results by more than rounding, so that an

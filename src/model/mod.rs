@@ -1,17 +1,258 @@
-//! The ESM encoders: one forward pass for every family and every back end.
+//! A model in memory: strings in, vectors out, and no archive.
 
-pub(crate) mod alphabet;
-mod architecture;
-mod block;
-mod config;
-mod encoder;
-mod head;
-mod weights;
+mod options;
+mod results;
 
-pub(crate) use crate::backend::Request;
-pub(crate) use crate::engine::{Engine, Runner};
-pub(crate) use architecture::{Architecture, Family, Positions, TRAINED_RESIDUES};
-pub(crate) use block::{Block, Step};
-pub(crate) use encoder::Encoder;
-pub(crate) use head::Head;
-pub(crate) use weights::{Module, Part, Weights};
+use std::{
+    sync::{
+        Mutex, MutexGuard, TryLockError,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+pub use options::ModelOptions;
+
+use crate::{
+    Error, Result,
+    backend::{Pooling, Precision, Request, Threads},
+    checkpoint::Checkpoint,
+    config::{Long, values},
+    engine::{Collator, Devices, Emit, Engine, Joiner, Load, schedule, smallest_capacity},
+    input,
+    network::{Architecture, TRAINED_RESIDUES},
+    progress::{Progress, Unit},
+    sequence::{Cut, clean_strings},
+};
+use options::{Parsed, named};
+use results::Results;
+
+/// Identical sequences among so many are computed once.
+const GROUP_SEQUENCES: usize = 4096;
+
+/// A model that is loaded once, and then serves any layer, pooling and length. Its bits are those
+/// of a [`Job`](crate::Job) with the same settings.
+///
+/// Threads may share it, and their calls take turns. A forked child may go on using a model on the
+/// CPU, unless a call was under way at the fork.
+///
+/// ```
+/// use esm_infer::{Model, ModelOptions, Silent};
+///
+/// // Or a Hugging Face id, such as "facebook/esm2_t33_650M_UR50D".
+/// let model = Model::load("tests/fixtures/models/esm2", &ModelOptions::default(), &Silent)?;
+/// let vectors = model.embed(&["MKTAYIAKQR", "MSEQ"], -1, "mean", &Silent)?;
+/// assert_eq!(vectors.len(), 2 * model.width());
+///
+/// let residues = model.embed_residues(&["MSEQ"], 2, &Silent)?;
+/// assert_eq!(residues[0].len(), 4 * model.width());
+/// # Ok::<(), esm_infer::Error>(())
+/// ```
+pub struct Model {
+    architecture: Architecture,
+    reading: input::Options,
+    long: Long,
+    cut: Cut,
+    device: String,
+    precision: Precision,
+    workers: Mutex<Workers>,
+    /// The process whose threads and devices `workers` holds.
+    process: AtomicU32,
+}
+
+struct Workers {
+    engines: Vec<Box<dyn Engine>>,
+    threads: Threads,
+}
+
+impl Model {
+    /// Finds or downloads `source`, checks it, and loads it onto its devices. `source` is a Hugging
+    /// Face id, a folder, or a weights file with config.json beside it.
+    pub fn load(source: &str, options: &ModelOptions, progress: &dyn Progress) -> Result<Self> {
+        let options = Parsed::new(source, options)?;
+        let devices = Devices::select(&options.device, options.wanted, progress)?;
+        devices.expect(options.precision)?;
+        let mut checkpoint = Checkpoint::open(&options.model, progress)?;
+        let architecture = checkpoint.architecture.clone();
+        let max_residues = options.max_residues(architecture.residue_limit());
+        architecture.check_length(max_residues, progress)?;
+        let scan = || checkpoint.scan(progress);
+        devices.warm_up_during(&architecture, architecture.layers, options.precision, scan)?;
+
+        let threads = Threads::new(options.threads)?;
+        let precision = options.precision.unwrap_or(devices.default_precision(&architecture));
+        let pooling = vec![Pooling::Mean, Pooling::Cls, Pooling::Max];
+        let load = Load {
+            architecture: &architecture,
+            weights: &checkpoint,
+            // As deep and as large as any call's.
+            request: &Request { layers: vec![architecture.layers], pooling, rows: true },
+            precision,
+            // A workspace grows if it meets a longer one.
+            span_tokens: max_residues.min(TRAINED_RESIDUES) + 2,
+            all_tokens: usize::MAX,
+            batch_tokens: None,
+            threads: &threads,
+        };
+        let engines = devices.start(&load, progress)?.engines;
+        let overlap = (options.long == Long::Window).then_some(Cut::default_overlap(max_residues));
+        Ok(Self {
+            architecture,
+            reading: options.reading,
+            long: options.long,
+            cut: Cut { max_residues, overlap },
+            device: devices.name(),
+            precision,
+            workers: Mutex::new(Workers { engines, threads }),
+            process: AtomicU32::new(std::process::id()),
+        })
+    }
+
+    /// The length of a vector.
+    pub fn width(&self) -> usize {
+        self.architecture.width
+    }
+
+    /// The number of the last layer. Layer 0 is the embedding, and layer i the output of block i.
+    pub fn layers(&self) -> usize {
+        self.architecture.layers
+    }
+
+    /// Where it runs, such as `cpu` or `cuda:0,2`.
+    pub fn device(&self) -> &str {
+        &self.device
+    }
+
+    /// What it computes in: `f32`, `f16` or `bf16`.
+    pub fn precision(&self) -> String {
+        self.precision.to_string()
+    }
+
+    /// One vector for each sequence, `[sequences, width]`, in the order given. A negative `layer`
+    /// counts from the end, and `pooling` is `mean`, `cls` or `max`.
+    pub fn embed(
+        &self,
+        sequences: &[impl AsRef<str>],
+        layer: i64,
+        pooling: &str,
+        progress: &dyn Progress,
+    ) -> Result<Vec<f32>> {
+        let pooling = vec![named("pooling", values::choice(pooling))?];
+        let request =
+            Request { layers: vec![self.architecture.layer(layer)?], pooling, rows: false };
+        Ok(self.run(&self.clean(sequences, progress)?, request, progress)?.pooled)
+    }
+
+    /// For each sequence, a vector for each residue, `[residues, width]`, without BOS and EOS.
+    pub fn embed_residues(
+        &self,
+        sequences: &[impl AsRef<str>],
+        layer: i64,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Vec<f32>>> {
+        let layers = vec![self.architecture.layer(layer)?];
+        let request = Request { layers, pooling: Vec::new(), rows: true };
+        Ok(self.run(&self.clean(sequences, progress)?, request, progress)?.residues)
+    }
+
+    fn clean(&self, texts: &[impl AsRef<str>], progress: &dyn Progress) -> Result<Vec<String>> {
+        let sequences =
+            clean_strings(texts, self.reading.gaps, self.reading.allow_nucleotides, progress)?;
+        let most = self.cut.max_residues;
+        let too_long = sequences.iter().position(|sequence| sequence.len() > most);
+        if let Some(index) = too_long.filter(|_| self.long == Long::Error) {
+            let length = sequences[index].len();
+            let fault = format!("the sequence at index {index} has {length} residues, over {most}");
+            let error = Error::data(fault).remedy("long", "window", "to embed all of it");
+            return Err(error.remedy("long", "truncate", ""));
+        }
+        Ok(sequences)
+    }
+
+    fn run<'a>(
+        &self,
+        sequences: &[String],
+        request: Request,
+        progress: &'a dyn Progress,
+    ) -> Result<Results<'a>> {
+        let (cut, width, precision) = (self.cut, self.width(), self.precision);
+        let room = |it: &String| Vec::with_capacity(cut.embedded_length(it.len()) * width);
+        let mut results = Results {
+            cut,
+            width,
+            precision,
+            progress,
+            pooled: Vec::with_capacity(request.pooling.len() * sequences.len() * width),
+            residues: sequences.iter().filter(|_| request.rows).map(room).collect(),
+        };
+        let mut workers = self.workers()?;
+        let Workers { engines, threads } = &mut *workers;
+        let capacity = smallest_capacity(engines);
+        let produce = |emit: &mut Emit| {
+            let mut collator = Collator::new(cut, capacity, &request, threads, emit);
+            for (index, group) in sequences.chunks(GROUP_SEQUENCES).enumerate() {
+                collator.extend((index * GROUP_SEQUENCES) as u64, group)?;
+            }
+            collator.flush()
+        };
+        let mut joiner = Joiner::new(&request, width);
+
+        let tokens = sequences.iter().map(|sequence| cut.tokens(sequence.len())).sum();
+        progress.begin("embedding", Some(tokens), Unit::Tokens);
+        let outcome = schedule(engines, produce, |collated, output| {
+            joiner.take(collated, &output, &mut results)?;
+            progress.check_stop()
+        });
+        progress.end();
+        for engine in engines {
+            engine.take_fallback(progress);
+        }
+        outcome.map(|_| results)
+    }
+
+    /// Waits for the calls before this one.
+    fn workers(&self) -> Result<MutexGuard<'_, Workers>> {
+        let unusable = |why| Error::usage(format!("{why}: load the model again"));
+        let panicked = || unusable("an earlier call ended in a panic");
+        let is_ours = || self.process.load(Ordering::Acquire) == std::process::id();
+        // In a forked child the lock is held by a sibling that is starting new threads, or else
+        // for ever, by a thread that is gone.
+        let patience = Instant::now() + Duration::from_secs(1);
+        while !is_ours() {
+            match self.workers.try_lock() {
+                Ok(workers) if is_ours() => return Ok(workers),
+                Ok(mut workers) => {
+                    let threads = Threads::new(Some(workers.threads.count()))?;
+                    workers
+                        .engines
+                        .iter_mut()
+                        .try_for_each(|engine| engine.after_fork(&threads))?;
+                    workers.threads.replace_after_fork(&threads);
+                    self.process.store(std::process::id(), Ordering::Release);
+                }
+                Err(TryLockError::Poisoned(_)) => return Err(panicked()),
+                Err(_) if Instant::now() < patience => std::thread::sleep(Duration::from_millis(5)),
+                Err(_) => return Err(unusable("this process was forked during a call")),
+            }
+        }
+        self.workers.lock().map_err(|_| panicked())
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        if *self.process.get_mut() != std::process::id() {
+            // The devices and the threads are the parent's to free.
+            let workers = self.workers.get_mut().unwrap_or_else(|poisoned| poisoned.into_inner());
+            std::mem::forget((std::mem::take(&mut workers.engines), workers.threads.clone()));
+        }
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { architecture, device, precision, .. } = self;
+        let Architecture { family, layers, width, .. } = architecture;
+        write!(formatter, "{family}, {layers} layers, {width} wide, on {device} in {precision}")
+    }
+}

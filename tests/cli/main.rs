@@ -15,6 +15,7 @@ mod input;
 mod inspect;
 mod job;
 mod keeping;
+mod layers;
 mod limits;
 #[cfg(feature = "hub")]
 mod mock_hub;

@@ -28,7 +28,7 @@ log.disable_progress_bar()
 
 def protein(length: int, start: int = 0) -> str:
     """Natural sequence of any length: four proteins of E. coli, joined in a ring."""
-    lines = (TESTS.parent / "src" / "checkpoint" / "canary.fasta").read_text().splitlines()
+    lines = (TESTS.parent / "src" / "tools" / "validate" / "canary.fasta").read_text().splitlines()
     ring = "".join(line for line in lines if not line.startswith(">"))
     return "".join(ring[(start + place) % len(ring)] for place in range(length))
 

@@ -12,7 +12,7 @@ use crate::{
         container::Container,
         report::{Shape, type_name},
     },
-    model::{Architecture, Module},
+    network::{Architecture, Module},
 };
 
 /// What peft puts before the paths of the model that it wraps.

@@ -20,7 +20,7 @@ use crate::{
     Error, Result,
     backend::{Affine, floats},
     error::TensorResult,
-    model::{Architecture, Module},
+    network::{Architecture, Module},
     progress::Progress,
 };
 pub(super) use config::AdapterConfig;

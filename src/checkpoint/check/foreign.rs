@@ -9,7 +9,7 @@ use crate::{
         container::Container,
         source::{self, CONFIG, Location, ids},
     },
-    model::Family,
+    network::Family,
 };
 
 pub(crate) const ESM_1: &str = "the original ESM-1";

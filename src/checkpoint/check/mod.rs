@@ -21,7 +21,7 @@ use super::{
     report::schematic::Schematic,
     source::{CONFIG, Location, Trust},
 };
-use crate::{Error, Result, model::Architecture, progress::Progress};
+use crate::{Error, Result, network::Architecture, progress::Progress};
 use findings::{Check, Findings};
 use foreign::Foreign;
 use plan::Plan;

@@ -2,7 +2,7 @@
 
 use crate::{
     backend::Activation,
-    model::{Architecture, Family, Module, Part, Positions},
+    network::{Architecture, Family, Module, Part, Positions},
 };
 
 /// Whether a module has a bias.

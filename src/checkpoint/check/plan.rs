@@ -13,7 +13,7 @@ use crate::{
         container::Container,
         report::{Shape, type_name},
     },
-    model::{Architecture, Module, Positions},
+    network::{Architecture, Module, Positions},
 };
 
 /// The names of the tensors that a model reads. It is complete only if nothing was found at fault.

@@ -9,7 +9,8 @@ use super::findings::{Check, Findings};
 use crate::{
     Result,
     checkpoint::files,
-    model::{Architecture, Family, alphabet::VOCABULARY},
+    network::{Architecture, Family},
+    sequence::alphabet::VOCABULARY,
 };
 
 /// The vocabulary of ESM-2 and ESM-1b, and that of ESM C.

@@ -13,7 +13,7 @@ use super::{Checksum, Dtype, Header, Stored, WeightsFile, pickle, size_in_bytes}
 use crate::{
     Result,
     checkpoint::{check::foreign, source::ids},
-    model::Family,
+    network::Family,
 };
 
 /// A tensor takes a few hundred bytes of it at most.

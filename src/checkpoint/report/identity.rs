@@ -8,7 +8,7 @@ use crate::{
         Config,
         names::{self, Names},
     },
-    model::{Family, Positions},
+    network::{Family, Positions},
 };
 
 const FREQUENCIES: &str = "inv_freq";

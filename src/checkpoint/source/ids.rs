@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{CONFIG, has_weights_extension};
-use crate::{Error, checkpoint::check::foreign, model::Family};
+use crate::{Error, checkpoint::check::foreign, network::Family};
 
 /// A model as its authors published it.
 pub(crate) struct Published {

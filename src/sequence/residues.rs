@@ -5,12 +5,12 @@ use memchr::memchr_iter;
 use super::{
     Gaps, MAX_RESIDUES,
     findings::{Change, Changes, Oddity},
-    formats,
+    text,
 };
 
 /// Why a record cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(crate) enum Fault {
     Empty { header_has_residues: bool },
     Gap(char),
     ChainBreak(char),
@@ -21,11 +21,11 @@ pub(super) enum Fault {
 }
 
 impl Fault {
-    pub(super) fn is_oversize(&self) -> bool {
+    pub(crate) fn is_oversize(&self) -> bool {
         matches!(self, Self::LongHeader | Self::LongSequence)
     }
 
-    pub(super) fn cause(&self) -> String {
+    pub(crate) fn cause(&self) -> String {
         match self {
             Self::Empty { header_has_residues: false } => "the sequence is empty".into(),
             Self::Empty { header_has_residues: true } => {
@@ -65,7 +65,7 @@ fn first_char(text: &[u8]) -> Option<(char, usize)> {
 }
 
 /// Marks that take no room: a zero-width space, and a byte-order mark that `cat` left in mid-file.
-pub(super) fn is_invisible(letter: char) -> bool {
+pub(crate) fn is_invisible(letter: char) -> bool {
     matches!(letter, '\u{200b}' | '\u{feff}')
 }
 
@@ -81,7 +81,7 @@ fn blank_length(text: &[u8]) -> Option<usize> {
     }
 }
 
-pub(super) fn trim_start(mut text: &[u8]) -> &[u8] {
+pub(crate) fn trim_start(mut text: &[u8]) -> &[u8] {
     while let Some(length) = blank_length(text) {
         text = &text[length..];
     }
@@ -89,34 +89,34 @@ pub(super) fn trim_start(mut text: &[u8]) -> &[u8] {
 }
 
 /// Whether a line needs no cleaning. It has no early exit, so that it is vectorised.
-pub(super) fn is_plain(line: &[u8]) -> bool {
+pub(crate) fn is_plain(line: &[u8]) -> bool {
     line.iter().fold(true, |is_plain, byte| is_plain & byte.is_ascii_uppercase())
 }
 
 /// Letters, and how many of them are among ACGTUN.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Composition {
-    pub(super) letters: u64,
+pub(crate) struct Composition {
+    pub(crate) letters: u64,
     nucleotides: u64,
 }
 
 impl Composition {
-    pub(super) fn of(residues: &[u8]) -> Self {
+    pub(crate) fn of(residues: &[u8]) -> Self {
         let (letters, nucleotides) = count_letters(residues);
         Self { letters, nucleotides }
     }
 
-    pub(super) fn add(&mut self, other: Self) {
+    pub(crate) fn add(&mut self, other: Self) {
         self.letters += other.letters;
         self.nucleotides += other.nucleotides;
     }
 
     /// Proteomes have 24 to 29% of these letters.
-    pub(super) fn is_nucleotides(self) -> bool {
+    pub(crate) fn is_nucleotides(self) -> bool {
         self.letters >= 100 && self.percent() >= 90
     }
 
-    pub(super) fn percent(self) -> u64 {
+    pub(crate) fn percent(self) -> u64 {
         self.nucleotides * 100 / self.letters.max(1)
     }
 }
@@ -136,25 +136,25 @@ fn count_letters(residues: &[u8]) -> (u64, u64) {
 
 /// A sequence as it is gathered.
 #[derive(Default)]
-pub(super) struct Sequence {
+pub(crate) struct Sequence {
     /// Upper case. `J` and `*` stay until [`Self::finish`], when it is known which `*` are last.
-    pub(super) residues: Vec<u8>,
-    pub(super) changes: Changes,
+    pub(crate) residues: Vec<u8>,
+    pub(crate) changes: Changes,
 }
 
 impl Sequence {
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.residues.clear();
         self.changes = Changes::default();
     }
 
-    pub(super) fn push_plain(&mut self, line: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn push_plain(&mut self, line: &[u8]) -> Result<(), Fault> {
         self.residues.extend_from_slice(line);
         self.check_length()
     }
 
     /// Adds a line with no leading blank and no `>`. Returns what is odd about it, if anything.
-    pub(super) fn push(&mut self, line: &[u8], gaps: Gaps) -> Result<Option<Oddity>, Fault> {
+    pub(crate) fn push(&mut self, line: &[u8], gaps: Gaps) -> Result<Option<Oddity>, Fault> {
         // GenBank puts ORIGIN, which is all residues, above numbered lines, and // below them.
         if self.residues == b"ORIGIN" && line.starts_with(b"1 ") {
             self.residues.clear();
@@ -162,7 +162,7 @@ impl Sequence {
         if self.changes[Change::Numbered] > 0 && line.trim_ascii_end() == b"//" {
             return Ok(None);
         }
-        let mut oddity = formats::reads_like_text(line).then_some(Oddity::TextInSequence);
+        let mut oddity = text::reads_like_text(line).then_some(Oddity::TextInSequence);
         let mut rest = line;
         let mut follows_blank = false;
         while let [byte, after @ ..] = rest {
@@ -237,7 +237,7 @@ impl Sequence {
     }
 
     /// Leaves only letters of the vocabulary.
-    pub(super) fn finish(&mut self) -> Result<(), Fault> {
+    pub(crate) fn finish(&mut self) -> Result<(), Fault> {
         while self.residues.pop_if(|last| *last == b'*').is_some() {
             self.changes[Change::TrailingStop] += 1;
         }

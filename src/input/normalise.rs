@@ -9,14 +9,19 @@ use std::io::Read;
 use memchr::memchr;
 
 use super::{
-    Gaps,
-    findings::{Change, Findings, Oddity},
     formats,
     lines::{Line, Lines},
-    residues::{self, Fault, Sequence},
     source::read_error,
 };
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    sequence::{
+        Gaps,
+        findings::{Change, Findings, Oddity},
+        residues::{self, Fault, Sequence},
+        text::has_residues,
+    },
+};
 
 const MAX_HEADER_BYTES: usize = 1 << 20;
 /// How much of an oversize header is kept, to name the record by.
@@ -98,7 +103,7 @@ impl Record {
     fn finish(&mut self) {
         match self.sequence.finish() {
             Err(Fault::Empty { .. }) => {
-                let header_has_residues = formats::has_residues(self.header.as_bytes());
+                let header_has_residues = has_residues(self.header.as_bytes());
                 self.fail(Fault::Empty { header_has_residues }, self.line);
             }
             Err(fault) => self.fail(fault, self.line),

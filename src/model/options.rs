@@ -5,7 +5,7 @@ use crate::{
     backend::Precision,
     config::{Long, ModelSettings, values},
     engine::{Device, Wanted},
-    fasta,
+    input,
 };
 
 /// The most that every family was trained on.
@@ -48,7 +48,7 @@ pub(super) struct Parsed {
     pub(super) precision: Option<Precision>,
     pub(super) wanted: Wanted,
     pub(super) threads: Option<usize>,
-    pub(super) reading: fasta::Options,
+    pub(super) reading: input::Options,
     max_residues: Option<usize>,
     pub(super) long: Long,
 }
@@ -78,10 +78,10 @@ impl Parsed {
                 residual: word("residual", &options.residual, "auto", values::choice)?,
             },
             threads: options.threads,
-            reading: fasta::Options {
+            reading: input::Options {
                 gaps: word("gaps", &options.gaps, "error", values::choice)?,
                 allow_nucleotides: options.allow_nucleotides,
-                ..fasta::Options::default()
+                ..input::Options::default()
             },
             max_residues: named("max_residues", max_residues.transpose())?,
             long,

@@ -6,11 +6,11 @@ use std::ops::RangeInclusive;
 
 use serde_json::{Value, json};
 
-use super::{
-    Architecture, Family, Positions,
-    alphabet::{BOS, EOS, MASK, PAD, VOCABULARY},
+use super::{Architecture, Family, Positions};
+use crate::{
+    backend::Activation,
+    sequence::alphabet::{BOS, EOS, MASK, PAD, VOCABULARY},
 };
-use crate::backend::Activation;
 
 impl Architecture {
     /// For a `model_type` of `esm` or `esmc`. An error lists every fault, and continues a

@@ -13,7 +13,7 @@ use super::table;
 use crate::{
     Error, Result,
     archive::{Archive, Column},
-    fasta::STANDARD_INPUT,
+    input::STANDARD_INPUT,
     tsv,
 };
 

@@ -1,5 +1,7 @@
 //! The vocabulary that every supported family shares.
 
+use crate::{Error, Result};
+
 /// Every token, in the order of its id.
 pub(crate) const VOCABULARY: [&str; 33] = [
     "<cls>", "<pad>", "<eos>", "<unk>", "L", "A", "G", "V", "S", "E", "R", "T", "I", "D", "P", "K",
@@ -27,4 +29,16 @@ const TOKENS: [Option<u8>; 256] = {
 /// The id of an upper-case residue or a gap, if the vocabulary has it.
 pub(crate) fn token(residue: u8) -> Option<u8> {
     TOKENS[usize::from(residue)]
+}
+
+/// Appends BOS, a token for each of `residues`, and EOS to `row`.
+pub(crate) fn encode(residues: &[u8], row: &mut Vec<u8>) -> Result<()> {
+    row.reserve(residues.len() + 2);
+    row.push(BOS);
+    for &residue in residues {
+        let unknown = || Error::data(format!("'{}' is not a residue", residue.escape_ascii()));
+        row.push(token(residue).ok_or_else(unknown)?);
+    }
+    row.push(EOS);
+    Ok(())
 }

@@ -2,11 +2,12 @@
 
 use candle_core::Tensor;
 
-use super::{Architecture, Block, Module, Positions, Weights, alphabet::MASK};
+use super::{Architecture, Block, Module, Positions, Weights};
 use crate::{
     Error, Result,
     backend::{Backend, Batch, Capacity, Layout, Request},
     error::TensorResult,
+    sequence::alphabet::MASK,
 };
 
 /// The share of tokens that training left unmasked: 1 - 0.15 * 0.8.

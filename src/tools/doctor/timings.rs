@@ -13,7 +13,7 @@ use crate::{
             Algorithm, Attention, Cuda, DEFAULT_TOKENS, Dimensions, Matmul, Method, Residual, Way,
         },
     },
-    model::{Block, Step},
+    network::{Block, Step},
 };
 
 type Workspace = <Cuda as Backend>::Workspace;

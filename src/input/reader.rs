@@ -6,13 +6,18 @@ use noodles_fasta::record::Definition;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Entry, OnInvalid, Options, Place, Report,
-    findings::{Findings, Oddity},
+    Entry, OnInvalid, Options, Place,
     normalise::{Normaliser, Record},
-    residues::Composition,
     source::{self, Stream},
 };
-use crate::{Error, Result, progress::Progress};
+use crate::{
+    Error, Result,
+    progress::Progress,
+    sequence::{
+        findings::{Findings, Oddity, Report},
+        residues::Composition,
+    },
+};
 
 const LISTED_INVALID: usize = 20;
 const SHOWN_ID_CHARS: usize = 60;

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
 use super::*;
-use crate::model::alphabet;
+use crate::sequence::alphabet;
 
 fn pick(rng: &mut Rng, choices: &[&'static str]) -> &'static str {
     choices[rng.usize(..choices.len())]

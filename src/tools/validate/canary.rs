@@ -2,16 +2,15 @@
 //!
 //! canary.fasta holds four small proteins of E. coli K-12 from UniProt (CC BY 4.0).
 
-use super::Checkpoint;
 use crate::{
     Result,
-    backend::{Batch, Capacity, Output, Pooling, cpu},
-    model::{Encoder, Engine, Head, Request, Runner, alphabet},
+    backend::{Batch, Capacity, Output, Pooling, Request, Threads, cpu},
+    checkpoint::Checkpoint,
+    engine::{Engine, Runner},
+    network::{Encoder, Head},
     progress::{Progress, Unit},
+    sequence::alphabet,
 };
-
-/// The score of guessing among the 20 residues.
-pub(super) const CHANCE: f64 = 20.0;
 
 const PROTEINS: &str = include_str!("canary.fasta");
 /// Every seventh residue is masked: about the share that the models saw in training.
@@ -30,7 +29,7 @@ pub(super) fn perplexity(checkpoint: &Checkpoint, progress: &dyn Progress) -> Re
 
     let request =
         Request { layers: vec![architecture.layers], pooling: vec![Pooling::Cls], rows: true };
-    let backend = cpu::Cpu::new(&crate::backend::Threads::new(None)?);
+    let backend = cpu::Cpu::new(&Threads::new(None)?);
     let encoder = Encoder::load(backend, architecture, checkpoint, &request)?;
     let mut engine = Runner::new(encoder, Capacity::new(longest, longest))?;
     let head = Head::load(architecture, checkpoint)?;

@@ -5,14 +5,23 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use super::Report;
+use serde::{Deserialize, Serialize};
 
 /// Warnings of one kind beyond these are only counted.
 const EXAMPLES: u64 = 3;
 
+/// What reading changed or noticed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Report {
+    /// Counts by a stable snake_case name, for the summary and the archive. None is zero.
+    pub(crate) changes: BTreeMap<String, u64>,
+    /// A bounded list, already given to the caller as warnings.
+    pub(crate) warnings: Vec<String>,
+}
+
 /// A harmless difference between a record as written and as embedded.
 #[derive(Clone, Copy)]
-pub(super) enum Change {
+pub(crate) enum Change {
     LowerCase,
     Numbered,
     TrailingStop,
@@ -34,7 +43,7 @@ const CHANGE_NAMES: [&str; 7] = [
 ];
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Changes([u64; CHANGE_NAMES.len()]);
+pub(crate) struct Changes([u64; CHANGE_NAMES.len()]);
 
 impl Index<Change> for Changes {
     type Output = u64;
@@ -52,7 +61,7 @@ impl IndexMut<Change> for Changes {
 
 /// Something that can be read, but may not be what its writer meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Oddity {
+pub(crate) enum Oddity {
     Title,
     JoinedHeader,
     EmptyHeader,
@@ -94,18 +103,18 @@ impl Oddity {
 }
 
 #[derive(Default)]
-pub(super) struct Findings {
+pub(crate) struct Findings {
     changes: Changes,
     oddities: BTreeMap<Oddity, u64>,
     warnings: Vec<String>,
 }
 
 impl Findings {
-    pub(super) fn add(&mut self, changes: &Changes) {
+    pub(crate) fn add(&mut self, changes: &Changes) {
         self.changes.0.iter_mut().zip(changes.0).for_each(|(sum, count)| *sum += count);
     }
 
-    pub(super) fn notice(&mut self, oddity: Oddity, location: impl FnOnce() -> String) {
+    pub(crate) fn notice(&mut self, oddity: Oddity, location: impl FnOnce() -> String) {
         let count = self.oddities.entry(oddity).or_default();
         *count += 1;
         if *count <= EXAMPLES {
@@ -113,7 +122,7 @@ impl Findings {
         }
     }
 
-    pub(super) fn into_report(self) -> Report {
+    pub(crate) fn into_report(self) -> Report {
         let Self { changes, oddities, mut warnings } = self;
         for (oddity, count) in oddities.iter().filter(|(_, count)| **count > EXAMPLES) {
             warnings.push(format!("in {} more places: {}", count - EXAMPLES, oddity.words().1));

@@ -4,41 +4,25 @@
 //! rewrites each record in the one plain form that noodles-fasta reads safely. `reader` judges the
 //! records and hands them on.
 
-mod findings;
 mod formats;
 mod lines;
 mod normalise;
 mod reader;
-mod residues;
 mod source;
-mod strings;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Result,
     progress::{Progress, Unit},
+    sequence::{Gaps, findings::Report},
 };
 use reader::Reader;
 pub(crate) use source::{STANDARD_INPUT, input_name, is_pipe};
-pub(crate) use strings::clean_strings;
-
-/// The longest sequence that is taken for a protein. Titin has 35,000 residues.
-pub(crate) const MAX_RESIDUES: usize = 1_000_000;
-
-/// What becomes of `-` and `.` in a sequence.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Gaps {
-    #[default]
-    Error,
-    Remove,
-    Keep,
-}
 
 /// What becomes of a record that cannot be used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,15 +58,6 @@ pub(crate) enum Entry<'a> {
     Record { place: Place, id: &'a str, description: &'a str, sequence: &'a str },
     /// A record left out under [`OnInvalid::Skip`].
     Skipped { place: Place, id: &'a str, cause: &'a str },
-}
-
-/// What reading changed or noticed.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Report {
-    /// Counts by a stable snake_case name, for the summary and the archive. None is zero.
-    pub(crate) changes: BTreeMap<String, u64>,
-    /// A bounded list, already given to [`Progress::warn`].
-    pub(crate) warnings: Vec<String>,
 }
 
 /// Streams every record of `inputs` (`-` is standard input) to `sink`, in order.

@@ -5,9 +5,9 @@ use std::ops::Range;
 use crate::{
     Error, Result,
     backend::Precision,
-    collate::Cut,
     engine::{Rows, Sink},
     progress::Progress,
+    sequence::Cut,
 };
 
 /// For one layer, and at most one pooling.

@@ -7,10 +7,10 @@ use std::{
 
 use rayon::prelude::*;
 
-use super::{Cut, encode};
 use crate::{
     Result,
     backend::{Batch, Capacity, Request, Threads},
+    sequence::{Cut, alphabet::encode},
 };
 
 /// Repeats take no tokens, so this keeps a batch of little else from growing without bound.

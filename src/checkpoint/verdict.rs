@@ -1,16 +1,15 @@
-//! Every check at once, for someone about to deploy a checkpoint.
+//! Every check at once, with all that it finds.
 
 use std::{
     collections::BTreeSet,
     fmt::{self, Display},
-    path::PathBuf,
 };
 
 use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 
 use super::{
-    AdapterOrigin, Checkpoint, Options, canary,
+    AdapterOrigin, Checkpoint, Options,
     check::{
         Survey,
         findings::{Check, Findings},
@@ -22,31 +21,15 @@ use super::{
     },
     source::Trust,
 };
-use crate::{
-    Error, Result,
-    backend::Precision,
-    config::values,
-    model::Weights,
-    progress::{Progress, Silent},
-};
+use crate::{Result, backend::Precision, network::Weights, progress::Progress};
 
-/// What [`validate`] checks beyond the checkpoint itself, and what it leaves out.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ValidateOptions {
-    /// The branch, tag or commit of a Hugging Face id.
-    pub revision: Option<String>,
-    /// The SHA-256 that the weights must have, in hexadecimal.
-    pub sha256: Option<String>,
-    /// A report from `infer inspect` that the weights must match.
-    pub schematic: Option<PathBuf>,
-    /// A checkpoint known to be good, or its report, to compare with.
-    pub against: Option<String>,
-    /// Leaves out the perplexity check, the only one that runs the model.
-    pub no_canary: bool,
-}
+/// The score of guessing among the 20 residues.
+const CHANCE: f64 = 20.0;
 
-/// The verdict of [`validate`]. It displays as the text that `infer validate` prints.
+/// Measures a checkpoint's perplexity, which takes running it.
+pub(crate) type Canary = fn(&Checkpoint, &dyn Progress) -> Result<f64>;
+
+/// The verdict of [`validate`](crate::validate). It displays as the text that `infer validate` prints.
 #[derive(Clone, Debug)]
 pub struct Validation(Verdict);
 
@@ -80,28 +63,6 @@ struct Summary {
     device_memory_bytes: u64,
 }
 
-/// Checks whether a model may be deployed, on the CPU. `source` is a Hugging Face id, a folder, or
-/// a weights file with config.json beside it.
-///
-/// A faulty checkpoint gives a [`Validation`] that has not passed. An error means that there is no
-/// verdict: the options are wrong, or the disk or network failed.
-///
-/// ```
-/// let mut options = esm_infer::ValidateOptions::default();
-/// // This model is untrained, and would fail the perplexity check.
-/// options.no_canary = true;
-/// let validation = esm_infer::validate("tests/fixtures/models/esm2", &options)?;
-/// assert!(validation.passed(), "{validation}");
-///
-/// options.sha256 = Some("0".repeat(64));
-/// let validation = esm_infer::validate("tests/fixtures/models/esm2", &options)?;
-/// assert!(validation.errors().any(|error| error.contains("SHA-256")));
-/// # Ok::<(), esm_infer::Error>(())
-/// ```
-pub fn validate(source: &str, options: &ValidateOptions) -> Result<Validation> {
-    Validation::run(source, options, &Silent)
-}
-
 impl Validation {
     /// Whether no check failed.
     pub fn passed(&self) -> bool {
@@ -132,26 +93,22 @@ impl Validation {
         serde_json::json!(self.0)
     }
 
-    pub(crate) fn run(
-        source: &str,
-        options: &ValidateOptions,
+    /// Makes every check, and the `canary`'s unless that is `None`.
+    pub(crate) fn of(
+        wanted: Options,
+        against: Option<&str>,
+        canary: Option<Canary>,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let wanted = Options {
-            source: source.into(),
-            revision: options.revision.clone(),
-            sha256: options.sha256.as_deref().map(parse_pin).transpose()?,
-            schematic: options.schematic.clone(),
-        };
-        let mut verdict = Verdict { source: source.into(), ..Verdict::default() };
+        let mut verdict = Verdict { source: wanted.source.clone(), ..Verdict::default() };
         let mut survey = verdict.examine(&wanted, Trust::LargeFiles, progress)?;
         let fits = survey.findings.errors.is_empty();
         verdict.revision = survey.location.as_ref().and_then(|location| location.revision.clone());
         verdict.adapter = survey.adapter.as_ref().map(|adapter| adapter.origin.clone());
         let mut findings = std::mem::take(&mut survey.findings);
         findings.append(std::mem::take(&mut verdict.findings));
-        let has_sound_head = judge_heads(&mut findings, options);
-        if let (Some(container), Some(other)) = (&survey.container, &options.against) {
+        let has_sound_head = judge_heads(&mut findings, canary.is_some());
+        if let (Some(container), Some(other)) = (&survey.container, against) {
             let ours = Side { container, adapter: survey.adapter.as_ref() };
             let config = survey.config.as_ref();
             let comparison = against::compare(ours, config, other, &mut findings, progress);
@@ -165,15 +122,16 @@ impl Validation {
         {
             adapter.check_merged(|module| checkpoint.module(module), &mut findings)?;
         }
-        verdict.perplexity_not_checked = match checkpoint.filter(|_| is_sound(&findings)) {
-            _ if options.no_canary => Some("--no-canary was given"),
-            None => Some("the model cannot be run"),
-            Some(checkpoint) if !checkpoint.plan.has_head => {
+        verdict.perplexity_not_checked = match (canary, checkpoint.filter(|_| is_sound(&findings)))
+        {
+            (None, _) => Some("--no-canary was given"),
+            (_, None) => Some("the model cannot be run"),
+            (_, Some(checkpoint)) if !checkpoint.plan.has_head => {
                 Some("the checkpoint has no language-model head")
             }
-            Some(_) if !has_sound_head => Some("the language-model head cannot be run"),
-            Some(checkpoint) => {
-                verdict.perplexity = Some(check_behaviour(&checkpoint, &mut findings, progress)?);
+            _ if !has_sound_head => Some("the language-model head cannot be run"),
+            (Some(canary), Some(checkpoint)) => {
+                verdict.perplexity = Some(judge(canary(&checkpoint, progress)?, &mut findings));
                 None
             }
         };
@@ -225,13 +183,13 @@ fn is_sound(findings: &Findings) -> bool {
 
 /// A bad value is damage to the file wherever it is, and a head that does not fit matters only to
 /// the perplexity check. Returns whether there was neither.
-fn judge_heads(findings: &mut Findings, options: &ValidateOptions) -> bool {
+fn judge_heads(findings: &mut Findings, is_head_run: bool) -> bool {
     let faults = std::mem::take(&mut findings.of_heads);
     let are_sound = faults.is_empty();
     for mut fault in faults {
         if fault.check == Check::Values {
             findings.errors.push(fault);
-        } else if options.no_canary {
+        } else if !is_head_run {
             fault.message.push_str(". Embedding does not use it");
             findings.warnings.push(fault);
         } else {
@@ -242,27 +200,16 @@ fn judge_heads(findings: &mut Findings, options: &ValidateOptions) -> bool {
     are_sound
 }
 
-/// An empty pin is refused: in a script it is a variable that was never set.
-fn parse_pin(text: &str) -> Result<String> {
-    let pin = values::sha256(text).and_then(|pin| pin.ok_or("the hash is empty".into()));
-    pin.map_err(|cause| Error::usage(format!("--sha256: {cause}")))
-}
-
-fn check_behaviour(
-    checkpoint: &Checkpoint,
-    findings: &mut Findings,
-    progress: &dyn Progress,
-) -> Result<f64> {
-    let (perplexity, chance) = (canary::perplexity(checkpoint, progress)?, canary::CHANCE);
-    if perplexity >= chance || perplexity.is_nan() {
+fn judge(perplexity: f64, findings: &mut Findings) -> f64 {
+    if perplexity >= CHANCE || perplexity.is_nan() {
         let fault = format!(
-            "the perplexity on masked residues is {perplexity:.1}, and guessing scores {chance}: \
+            "the perplexity on masked residues is {perplexity:.1}, and guessing scores {CHANCE}: \
              the model is untrained, or a conversion put weights in the wrong places. If it was \
              tuned for another task, give --no-canary"
         );
         findings.error(Check::Perplexity, fault);
     }
-    Ok(perplexity)
+    perplexity
 }
 
 impl Summary {
@@ -317,7 +264,7 @@ impl Display for Validation {
             row("SHA-256", hash)?;
         }
         if let Some(perplexity) = verdict.perplexity {
-            row("perplexity", &format!("{perplexity:.2} (must be below {})", canary::CHANCE))?;
+            row("perplexity", &format!("{perplexity:.2} (must be below {CHANCE})"))?;
         }
         if let Some(reason) = verdict.perplexity_not_checked {
             row("perplexity", &format!("not checked: {reason}"))?;

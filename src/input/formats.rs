@@ -1,14 +1,14 @@
 //! What a file is, when it is not FASTA, and what a line is, when it is not a sequence.
 
-use crate::Error;
+use crate::{
+    Error,
+    sequence::text::{has_residues, reads_like_text, words},
+};
 
 const CONVERT: &str = "convert it to FASTA first";
 const UNPACK: &str = "unpack it first (gzip and zstd are read as they are)";
 const PLAIN_TEXT: &str = "save it as plain text";
 const DOWNLOAD: &str = "if it was downloaded, this may be an error page; fetch the FASTA itself";
-
-/// No word of a title is this long.
-const LONGEST_WORD: usize = 24;
 
 /// Something other than FASTA, and the remedy.
 #[derive(Clone, Copy)]
@@ -93,25 +93,6 @@ pub(super) fn is_pir_header(header: &[u8]) -> bool {
     const CODES: [&[u8]; 9] = [b"P1", b"F1", b"DL", b"DC", b"RL", b"RC", b"N1", b"N3", b"XX"];
     // `P1;size=3` is how dereplication tools count a sequence that is named P1.
     header.get(2) == Some(&b';') && CODES.contains(&&header[..2]) && !header.contains(&b'=')
-}
-
-fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(|byte| !byte.is_ascii_alphabetic()).filter(|word| !word.is_empty())
-}
-
-/// Whether `line` has a run of letters too long for a word.
-pub(super) fn has_residues(line: &[u8]) -> bool {
-    words(line).any(|word| word.len() > LONGEST_WORD)
-}
-
-/// Whether `line` starts as a sentence does, and has only words.
-pub(super) fn reads_like_text(line: &[u8]) -> bool {
-    let is_capitalised = |word: &[u8]| {
-        word.len() > 1
-            && word[0].is_ascii_uppercase()
-            && word[1..].iter().all(u8::is_ascii_lowercase)
-    };
-    words(line).next().is_some_and(is_capitalised) && !has_residues(line)
 }
 
 /// Whether passing over `line` as a title might lose a protein. In doubt, it might.

@@ -1,7 +1,7 @@
 //! Sequences that come as strings, cleaned by the rules for the lines of a record.
 
 use super::{
-    Gaps, Options,
+    Gaps,
     findings::{Change, Findings, Oddity},
     residues::{self, Composition, Fault, Sequence},
 };
@@ -10,7 +10,8 @@ use crate::{Error, Result, progress::Progress};
 /// Each of `texts` in letters of the vocabulary. Errors and warnings give its index.
 pub(crate) fn clean_strings(
     texts: &[impl AsRef<str>],
-    options: Options,
+    gaps: Gaps,
+    allow_nucleotides: bool,
     progress: &dyn Progress,
 ) -> Result<Vec<String>> {
     let mut findings = Findings::default();
@@ -20,9 +21,9 @@ pub(crate) fn clean_strings(
     for (index, text) in texts.iter().enumerate() {
         let place = || format!("the sequence at index {index}");
         let (sequence, oddity) =
-            clean(text.as_ref(), options.gaps).map_err(|fault| refusal(&fault).context(place()))?;
+            clean(text.as_ref(), gaps).map_err(|fault| refusal(&fault).context(place()))?;
         let composition = Composition::of(&sequence.residues);
-        let is_nucleotides = composition.is_nucleotides() && !options.allow_nucleotides;
+        let is_nucleotides = composition.is_nucleotides() && !allow_nucleotides;
         for oddity in oddity.into_iter().chain(is_nucleotides.then_some(Oddity::Nucleotides)) {
             findings.notice(oddity, place);
         }
@@ -32,7 +33,7 @@ pub(crate) fn clean_strings(
         }
         cleaned.push(sequence.residues.into_iter().map(char::from).collect());
     }
-    if all.is_nucleotides() && !options.allow_nucleotides {
+    if all.is_nucleotides() && !allow_nucleotides {
         let error = Error::data(format!(
             "the sequences look like DNA or RNA, which must be translated first: {}% of their \
              letters are A, C, G, T, U or N",

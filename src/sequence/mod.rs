@@ -1,0 +1,27 @@
+//! What a sequence is to the model: its letters, how they are cleaned, and its windows. One rule
+//! serves a record of a file and a string.
+
+pub(crate) mod alphabet;
+pub(crate) mod findings;
+pub(crate) mod residues;
+mod strings;
+pub(crate) mod text;
+mod windows;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use strings::clean_strings;
+pub(crate) use windows::Cut;
+
+/// The longest sequence that is taken for a protein. Titin has 35,000 residues.
+pub(crate) const MAX_RESIDUES: usize = 1_000_000;
+
+/// What becomes of `-` and `.` in a sequence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Gaps {
+    #[default]
+    Error,
+    Remove,
+    Keep,
+}
