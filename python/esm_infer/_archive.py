@@ -31,6 +31,19 @@ def open(path: str | os.PathLike[str]) -> Archive:
     return Archive(path)
 
 
+class FixedList(list[str]):
+    """Sorted in place, a list of ids would no longer match the rows of the vectors."""
+
+    def _refuse(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError("an archive's ids cannot be changed: use list(ids) or sorted(ids)")
+
+    sort = reverse = append = extend = insert = pop = remove = clear = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
+        return list, (list(self),)
+
+
 class Archive:
     """The proteins and vectors of a finished job, in the order of its input.
 
@@ -52,9 +65,9 @@ class Archive:
 
     @property
     def ids(self) -> list[str]:
-        """The first word of each protein's header."""
+        """The first word of each protein's header. The list cannot be changed, but a copy can."""
         if self._ids is None:
-            self._ids = self._column("id")
+            self._ids = FixedList(self._column("id"))
         return self._ids
 
     @property
@@ -176,6 +189,10 @@ class Archive:
         if items and all(map(is_boolean, items)):
             if len(items) != len(self):
                 raise RangeError(f"the mask has {len(items)} entries, for {len(self)} proteins")
+            labels: Any = getattr(rows, "index", None)
+            is_numbered = hasattr(labels, "dtype") and labels.dtype.kind in "iu"
+            if is_numbered and not labels.is_monotonic_increasing:
+                raise UsageError("the mask is from a table that was sorted: pass mask.sort_index()")
             items = [row for row, is_wanted in enumerate(items) if is_wanted]
         return [(row, row + 1) for row in map(self._row, items)]
 

@@ -55,6 +55,8 @@ def test_rows_are_chosen_as_in_numpy_or_by_id(archive):
     for rows in [*slices, [59, 0, 17, 0, -1], range(3), np.array([33, 2]), mask, list(mask), []]:
         assert_array_equal(archive.vectors(rows=rows), everything[rows], strict=True)
     assert_array_equal(archive.vectors(rows=pd.Series(mask)), everything[mask])
+    with pytest.raises(esm_infer.UsageError, match="sort_index"):
+        archive.vectors(rows=pd.Series(mask).sort_values())
     assert_array_equal(archive.vectors(rows=["p40", "p4"]), everything[[40, 4]])
     for one in ("p40", 40, np.int64(40)):
         assert_array_equal(archive.vectors(rows=one), everything[40:41], strict=True)
@@ -112,7 +114,9 @@ def test_a_signal_must_be_named_where_there_are_several(awkward, job):
 
 def test_sorting_the_ids_leaves_each_with_its_vector(archive):
     fresh = esm_infer.open(archive.path)
-    fresh.ids.sort()
+    with pytest.raises(TypeError, match="sorted"):
+        fresh.ids.sort()
+    assert pickle.loads(pickle.dumps(fresh.ids)) == [f"p{row}" for row in range(60)]
     assert_array_equal(fresh.vectors(rows="p2"), archive.vectors(rows=2))
 
 
