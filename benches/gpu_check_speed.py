@@ -20,6 +20,7 @@ FIRST_TOKENS = 130_000
 FIRST_JOB_SECONDS = 40
 # For a step that is run with no earlier figure to size its work by.
 ASSUMED_RATE = 100_000
+SEPARATE_ADD = " (with an add that a job fuses into the norm: compare the paths by `block`)"
 
 
 def rate(summary: Findings) -> int:
@@ -51,6 +52,7 @@ def throughput(bench: Bench) -> None:
         details = ["tokens", "embed_seconds", "command_seconds", "fallbacks"]
         bench.store(flags=flags, **{key: summary[key] for key in details})
         bench.keep(tokens_per_s=rate(summary))
+        bench.log.say(f"{rate(summary):,} tokens/s over {summary['embed_seconds']:.1f} s")
         if summary["embed_seconds"] >= seconds:
             break
         tokens = 1.2 * max(seconds * rate(summary), summary["tokens"])
@@ -73,6 +75,7 @@ def fastest_algorithms(algorithms: list[Findings]) -> Findings:
             f"algorithm {best['rank']}, {best['ns_per_token']} ns a token "
             f"(algorithm {first['rank']}: {first['ns_per_token']}), "
             + " + ".join(best["kernels"] or ["kernels not named"])
+            + (SEPARATE_ADD if best["residual"] == "norm" else "")
         )
     return choices
 
@@ -106,19 +109,23 @@ def settings(bench: Bench) -> None:
     sequences = bench.random_proteins(tokens_for(bench, seconds=4))
     budgets = (256,) if bench.rehearsal else (16_384, 65_536, 8192, 4096, 2048)
     changes = [{}, {"--residual": "linear"}, {"--residual": "norm"}]
-    changes += [{"--batch-tokens": str(budget)} for budget in budgets]
+    changes += [{"--batch-tokens": str(budget)} for budget in budgets] + [{}]
     needed = bench.known().get("flags", [])
     rates: dict[str, int] = {}
     failures = []
     for change in changes:
-        name = " ".join(f"{flag} {value}" for flag, value in change.items()) or "the defaults"
         options = dict(zip(needed[::2], needed[1::2], strict=True)) | change
+        name = " ".join(f"{flag} {value}" for flag, value in options.items()) or "the defaults"
         flags = [f"{flag}={value}" for flag, value in options.items()]
         try:
-            rates[name] = rate(bench.embed(bench.shallow_model(), sequences, *flags))
+            summary = bench.embed(bench.shallow_model(), sequences, *flags)
         except subprocess.CalledProcessError:
             failures.append(name)
             continue
+        name += "".join(f", after {taken['fallback']}" for taken in summary["fallbacks"])
+        # The first setting is also run last, which shows how much of a difference is noise.
+        name += ", again" if name in rates else ""
+        rates[name] = rate(summary)
         bench.log.say(f"{rates[name]:12,} tokens/s: {name}")
         best = max(rates, key=lambda name: rates[name])
         choice = f"{best}, at {rates[best] / next(iter(rates.values())):.3f} of {next(iter(rates))}"

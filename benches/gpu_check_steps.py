@@ -17,7 +17,7 @@ class Step(NamedTuple):
 # The limits come to 565 s. Unused time passes on, so the first is generous, and the last step is
 # the one that can use the most: a cold Inductor may compile for minutes.
 STEPS = {
-    "throughput": Step(speed.throughput, 130),
+    "throughput": Step(speed.throughput, 220),
     "kernels": Step(speed.kernels, 30),
     "doctor": Step(accuracy.doctor, 20),
     "real-8M": Step(accuracy.real_model, 25),
@@ -30,5 +30,5 @@ STEPS = {
     "racecheck": Step(partial(accuracy.sanitize, "racecheck"), 20),
     "initcheck": Step(partial(accuracy.sanitize, "initcheck"), 10),
     "doctor-large": Step(accuracy.doctor_large, 25),
-    "compiled-peer": Step(partial(speed.transformers, "compiled"), 130),
+    "compiled-peer": Step(partial(speed.transformers, "compiled"), 40),
 }

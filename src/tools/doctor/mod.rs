@@ -213,6 +213,7 @@ impl<'a> Doctor<'a> {
                 (self.tell)(&format!("{device} {precision} {}", algorithm.timing));
                 self.report.algorithms.push(algorithm);
             }
+            Finding::Note(note) => (self.tell)(&format!("{device} {note}")),
             Finding::Failure(name, error) => {
                 let _ = self.record(device, format!("{precision} timing of {name}"), Err(error));
             }

@@ -80,6 +80,7 @@ pub(super) struct AlgorithmTiming {
 pub(super) enum Finding {
     Step(Timing),
     Algorithm(AlgorithmTiming),
+    Note(String),
     /// What could not be timed, and why.
     Failure(String, crate::Error),
 }
@@ -195,11 +196,22 @@ impl<'a> Bench<'a> {
             self.switch(space, method.with_way(matmul, Way { rank, ..Way::default() }))?;
             let name = format!("{name}, algorithm {rank}");
             let multiply = |it: &Self, space: &mut _| it.multiply(matmul, space);
-            if let Some(timing) = self.time(&name, self.cost(matmul), space, multiply)? {
-                let kernels = self.cuda.gpu.kernels_of(|| multiply(self, space)).ok();
-                let timing = AlgorithmTiming { matmul, residual, rank, algorithm, kernels, timing };
-                (self.report)(Finding::Algorithm(timing));
+            let Some(timing) = self.time(&name, self.cost(matmul), space, multiply)? else {
+                continue;
+            };
+            if let Some(refusal) = space.refusal() {
+                (self.report)(Finding::Note(format!("{name} is left out: {refusal}")));
+                continue;
             }
+            let kernels = self.cuda.gpu.kernels_of(|| multiply(self, space));
+            if let (Err(error), 0) = (&kernels, rank) {
+                (self.report)(Finding::Note(format!(
+                    "the kernels of {name} have no names: {error}"
+                )));
+            }
+            let kernels = kernels.ok();
+            let timing = AlgorithmTiming { matmul, residual, rank, algorithm, kernels, timing };
+            (self.report)(Finding::Algorithm(timing));
         }
         Ok(())
     }
