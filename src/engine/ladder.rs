@@ -27,7 +27,7 @@ pub(crate) struct Wanted {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Fallback {
     device: String,
-    pub(super) fallback: &'static str,
+    fallback: &'static str,
     cause: String,
 }
 
@@ -40,7 +40,7 @@ impl Fallback {
         cause: String,
         progress: &dyn Progress,
     ) -> Self {
-        progress.warn(&format!("{card}: {cause}. Trying {remedy}, which may be slower."));
+        progress.warn(&format!("{card}: {cause}. Trying {remedy}."));
         Self { device: format!("cuda:{}", card.index), fallback: rung.key(), cause }
     }
 }
@@ -61,6 +61,8 @@ pub(super) enum Rung {
     NextLibrary,
     /// Not chosen, but taken by the back end for a batch that the chosen algorithm refuses.
     Substitute,
+    /// Back up one rung, since plain attention failed in the same way and something else helped.
+    FlashAgain,
 }
 
 impl Rung {
@@ -103,7 +105,7 @@ impl Rung {
     }
 
     /// Its name in a summary.
-    pub(super) fn key(self) -> &'static str {
+    fn key(self) -> &'static str {
         match self {
             Self::PlainAttention => "plain_attention",
             Self::ResidualInNorm => "residual_in_norm",
@@ -111,6 +113,7 @@ impl Rung {
             Self::SeparateBias => "separate_bias",
             Self::NextLibrary => "next_cublaslt",
             Self::Substitute => "substitute_algorithm",
+            Self::FlashAgain => "flash_attention_again",
         }
     }
 }
@@ -123,7 +126,10 @@ impl fmt::Display for Rung {
             Self::NextAlgorithm => "cuBLASLt's next algorithm",
             Self::SeparateBias => "a separate bias",
             Self::NextLibrary => "the next cuBLASLt",
-            Self::Substitute => "another algorithm for such batches",
+            Self::Substitute => {
+                "another for such batches, unchecked unless the start-up check met one"
+            }
+            Self::FlashAgain => "flash attention again",
         })
     }
 }

@@ -14,10 +14,11 @@ use std::{
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
-use super::{Engine, collator::Collated};
+use super::{Engine, Fallback, collator::Collated};
 use crate::{
     Error, Result,
     backend::{Capacity, IN_FLIGHT, Output},
+    progress::Progress,
 };
 
 type Done = Result<(Collated, Output)>;
@@ -48,20 +49,29 @@ impl Drop for Lent {
     }
 }
 
+/// What became of engines while they ran.
+#[derive(Default)]
+pub(crate) struct Served {
+    /// For how long one had nothing to do, on average.
+    pub(crate) idle: Duration,
+    /// Each has been warned of.
+    pub(crate) fallbacks: Vec<Fallback>,
+}
+
 /// The size of batch that suits all of `engines`, of which there is at least one.
 pub(crate) fn smallest_capacity(engines: &[Box<dyn Engine>]) -> Capacity {
     let capacities = engines.iter().map(|engine| engine.capacity());
     capacities.min_by_key(|capacity| capacity.tokens).expect("there is always a device")
 }
 
-/// Runs all that `produce` emits, and gives each result to `consume` on this thread. Returns the
-/// mean time for which an engine had nothing to do. Even after a failure, no batch is left pending
-/// on an engine that has not failed itself.
+/// Runs all that `produce` emits, and gives each result to `consume` on this thread. Even after
+/// a failure, no batch is left pending on an engine that has not failed itself.
 pub(crate) fn schedule(
     engines: &mut [Box<dyn Engine>],
+    progress: &dyn Progress,
     produce: impl FnOnce(&mut Emit) -> Result<()> + Send,
     mut consume: impl FnMut(&Collated, Arc<Lent>) -> Result<()>,
-) -> Result<Duration> {
+) -> Result<Served> {
     let count = engines.len();
     let (orders, open_orders) = bounded::<Order>(count * IN_FLIGHT);
     // Results in the order of their batches, whichever engine is first. There are tickets for
@@ -72,7 +82,7 @@ pub(crate) fn schedule(
         let mut servers = Vec::new();
         for (engine, orders) in engines.iter_mut().zip(std::iter::repeat(open_orders)) {
             let reusable = &reusable;
-            servers.push(scope.spawn(move || serve(engine.as_mut(), &orders, reusable)));
+            servers.push(scope.spawn(move || serve(engine.as_mut(), &orders, reusable, progress)));
         }
         let producer = scope.spawn(move || {
             produce(&mut |collated| {
@@ -86,8 +96,13 @@ pub(crate) fn schedule(
             consume(&collated, Arc::new(Lent { output, spares: spares.clone() }))?;
         }
         producer.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-        let idle = servers.into_iter().map(|it| it.join().unwrap_or_else(|why| resume_unwind(why)));
-        Ok(idle.sum::<Duration>() / count as u32)
+        let mut all = Served::default();
+        for server in servers {
+            let served = server.join().unwrap_or_else(|panic| resume_unwind(panic));
+            all.idle += served.idle / count as u32;
+            all.fallbacks.extend(served.fallbacks);
+        }
+        Ok(all)
     })
 }
 
@@ -96,22 +111,22 @@ fn stage_lost() -> Error {
     Error::environment("a stage of the job ended early")
 }
 
-/// Runs batches on one engine, with the next one queued while it waits for the last. Returns the
-/// time for which it had none.
+/// Runs batches on one engine, with the next one queued while it waits for the last.
 fn serve(
     engine: &mut dyn Engine,
     orders: &Receiver<Order>,
     reusable: &Receiver<Output>,
-) -> Duration {
+    progress: &dyn Progress,
+) -> Served {
     let depth = if engine.is_asynchronous() { IN_FLIGHT } else { 1 };
     let mut pending = VecDeque::<Order>::new();
-    let mut idle = Duration::ZERO;
+    let mut served = Served::default();
     let mut takes_more = true;
     loop {
         while takes_more && pending.len() < depth {
             let order = if pending.is_empty() {
                 let since = Instant::now();
-                orders.recv().ok().inspect(|_| idle += since.elapsed())
+                orders.recv().ok().inspect(|_| served.idle += since.elapsed())
             } else {
                 orders.try_recv().ok()
             };
@@ -124,12 +139,13 @@ fn serve(
                 }
             }
         }
-        let Some((collated, reply)) = pending.pop_front() else { return idle };
+        let Some((collated, reply)) = pending.pop_front() else { return served };
         let mut output = reusable.try_recv().unwrap_or_default();
         if let Err(error) = engine.wait(&mut output) {
             let _ = reply.send(Err(error));
-            return idle;
+            return served;
         }
+        served.fallbacks.extend(engine.take_fallback(progress));
         takes_more &= reply.send(Ok((collated, output))).is_ok();
     }
 }

@@ -101,9 +101,8 @@ impl<'a> Startup<'a> {
             match attempt(&encoder, capacity, expected) {
                 Ok(_) if self.flash == Flash::Doubted => {
                     self.flash = Flash::Retried;
-                    self.fallbacks.retain(|taken| taken.fallback != Rung::PlainAttention.key());
-                    self.progress
-                        .note(&format!("{}: trying flash attention again", self.chosen.card));
+                    let cause = "plain attention was not what helped".into();
+                    self.record(Rung::FlashAgain, &Rung::FlashAgain, cause);
                     encoder.backend.method.attention = Attention::Flash;
                 }
                 Ok(passed) => break passed,

@@ -46,17 +46,16 @@ pub(super) fn run(
         let mut assembler = Assembler::new(plan.cut, archive, blocks, writers);
         let mut joiner = Joiner::new(&plan.request, archive.header().shape.width);
         let produce = |emit: &mut Emit| collate(plan, archive, blocks, capacity, emit);
-        let idle = schedule(&mut engines, produce, |collated, output| {
+        let served = schedule(&mut engines, context.progress, produce, |collated, output| {
             joiner.take(collated, &output, &mut assembler)?;
             context.progress.advance(assembler.take_progress());
             context.check_stop()
         })?;
-        Ok(Work { writer_wait: idle.min(writers.time_full()), ..assembler.work })
+        let writer_wait = served.idle.min(writers.time_full());
+        Ok(Work { writer_wait, fallbacks: served.fallbacks, ..assembler.work })
     });
     context.progress.end();
-    let fallbacks = engines.iter_mut().filter_map(|engine| engine.take_fallback(context.progress));
-    let fallbacks = fallbacks.collect();
-    work.map(|work| Work { time: start.elapsed(), fallbacks, ..work })
+    work.map(|work| Work { time: start.elapsed(), ..work })
 }
 
 /// The tokens of the sequences of `blocks`.

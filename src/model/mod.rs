@@ -199,14 +199,11 @@ impl Model {
 
         let tokens = sequences.iter().map(|sequence| cut.tokens(sequence.len())).sum();
         progress.begin("embedding", Some(tokens), Unit::Tokens);
-        let outcome = schedule(engines, produce, |collated, output| {
+        let outcome = schedule(engines, progress, produce, |collated, output| {
             joiner.take(collated, &output, &mut results)?;
             progress.check_stop()
         });
         progress.end();
-        for engine in engines {
-            engine.take_fallback(progress);
-        }
         outcome.map(|_| results)
     }
 

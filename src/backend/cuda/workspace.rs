@@ -90,7 +90,7 @@ impl Workspace {
     /// Says so if a planned algorithm has refused a batch, which another then took.
     pub(crate) fn refusal(&self) -> Option<String> {
         let plan = self.plans.iter().flatten().find(|plan| plan.has_substituted())?;
-        Some(format!("cuBLASLt's algorithm for {} refused a batch size", plan.product))
+        Some(format!("cuBLASLt's algorithm for {} refused a batch's size", plan.product))
     }
 
     /// Goes on with the method of `cuda`, from the next batch on. The buffers keep their values.

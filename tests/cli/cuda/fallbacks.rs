@@ -133,8 +133,11 @@ fn a_fault_that_needs_two_batches_in_flight_is_found_and_flash_attention_is_not_
     );
     let job = Job::new(5);
     let run = faulty(&job, &products("one-row:candidates=1:busy")).assert().success();
-    assert_eq!(rungs(&run), ["residual_in_norm", "next_algorithm"]);
-    assert_says(run, 0, &["two batches in flight", "trying flash attention again"]);
+    assert_eq!(
+        rungs(&run),
+        ["plain_attention", "residual_in_norm", "next_algorithm", "flash_attention_again"]
+    );
+    assert_says(run, 0, &["two batches in flight", "Trying flash attention again"]);
     let last_attention = job.calls(0).into_iter().rfind(|call| call.contains("_attention_"));
     assert!(last_attention.unwrap().starts_with("flash"));
 }
