@@ -290,7 +290,7 @@ fn a_cache_whose_filler_never_asked_for_an_adapter_is_completed() {
     for file in [ADAPTER_CONFIG, ADAPTER_WEIGHTS] {
         fs::remove_file(hub.cached(file)).unwrap();
     }
-    fs::remove_dir_all(hub.repository().join(".not_served")).unwrap();
+    fs::remove_dir_all(hub.repository().join(".no_exist")).unwrap();
     let warning = json(&offline().success())["warnings"][0]["message"].to_string();
     assert!(warning.contains("If it has a LoRA adapter"), "{warning}");
     hub.take_requests();
@@ -323,12 +323,42 @@ fn a_proxys_page_in_answer_to_a_question_does_not_hide_an_adapter() {
 }
 
 #[test]
+fn a_spell_of_bare_404s_hides_neither_an_adapter_nor_added_tokens_for_good() {
+    let hub = Hub::serve(&tuned("esm2", json!({})));
+    hub.meddle(|it, reply| if it.file.starts_with("adapter") { Reply::page(404) } else { reply });
+    hub.validate().assert().success();
+    hub.behave();
+    assert_embeds_as(&hub, "lab/tiny", "esm2_lora");
+
+    for file in [ADAPTER_CONFIG, ADAPTER_WEIGHTS] {
+        fs::remove_file(hub.cached(file)).unwrap();
+    }
+    fs::remove_dir_all(hub.repository().join(".not_served")).unwrap();
+    hub.meddle(|_, _| Reply::page(404));
+    assert_prints(hub.validate().assert(), 0, &["warning", "used without an adapter"]);
+
+    for status in [403, 404] {
+        let model = esm2();
+        let hub = Hub::serve(model.write("added_tokens.json", r#"{"J": 33}"#));
+        hub.meddle(
+            move |it, reply| {
+                if it.file == "added_tokens.json" { Reply::page(status) } else { reply }
+            },
+        );
+        let warning: &[&str] = if status == 403 { &["warning", "added_tokens.json"] } else { &[] };
+        assert_prints(hub.validate().assert(), 0, warning);
+        hub.behave();
+        assert_prints(hub.validate().assert(), 1, &["added_tokens.json", "\"J\""]);
+    }
+}
+
+#[test]
 fn only_hugging_faces_own_word_of_an_absent_file_is_passed_on_to_python() {
-    for (code, is_passed_on) in [("EntryNotFound", true), ("", false)] {
+    for is_passed_on in [true, false] {
         let hub = Hub::serve(&esm2());
         hub.meddle(
             move |_, reply| {
-                if reply.status == 404 { reply.with("X-Error-Code", code) } else { reply }
+                if reply.status == 404 && !is_passed_on { Reply::page(404) } else { reply }
             },
         );
         hub.validate().assert().success();

@@ -252,7 +252,8 @@ impl Server {
         let revision = Path::new(rest).parent().unwrap().to_str().unwrap();
         let is_known = ["main", "refs%2Fpr%2F1", COMMIT].contains(&revision);
         let Some(body) = fs::read(folder.join(&request.file)).ok().filter(|_| is_known) else {
-            return Reply::page(404);
+            let code = if is_known { "EntryNotFound" } else { "RevisionNotFound" };
+            return Reply::page(404).with("X-Error-Code", code).with("X-Repo-Commit", COMMIT);
         };
         let (etag, size) = (format!("\"{}\"", etag(&request.file, &body)), body.len());
         if is_large(&request.file) && !request.to_store {

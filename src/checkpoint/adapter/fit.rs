@@ -111,7 +111,8 @@ impl<'a> Fitter<'a> {
                 if is_missing {
                     let name = format!("{}{path}.{part}", self.wrapper);
                     let fault = "is missing from the adapter, though its config says that it was \
-                        trained (modules_to_save or bias)";
+                        trained (modules_to_save or bias). If peft lost it on saving, as it has \
+                        with \"lora_only\", take it out of the config to run without it";
                     self.findings.tensor_error(Check::Adapter, &name, fault);
                 }
             }

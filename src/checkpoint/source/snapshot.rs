@@ -1,7 +1,7 @@
 //! The files of one commit of a Hugging Face model: from the cache, or downloaded into it.
 
 use std::{
-    cell::{Cell, OnceCell},
+    cell::{Cell, OnceCell, RefCell},
     env,
     path::PathBuf,
 };
@@ -28,7 +28,10 @@ pub(super) struct Snapshot<'a> {
     is_warm: bool,
     hub: OnceCell<Hub<'a>>,
     is_unreachable: Cell<bool>,
-    may_hide_adapter: Cell<bool>,
+    /// Whether the server has a file of this model that it must have. If not, its 404s mean nothing.
+    is_served: OnceCell<bool>,
+    /// Files that would change the results, and that the server could not be asked for.
+    unasked: RefCell<Vec<String>>,
     progress: &'a dyn Progress,
 }
 
@@ -59,7 +62,8 @@ impl<'a> Snapshot<'a> {
             trust,
             hub: OnceCell::new(),
             is_unreachable: Cell::new(false),
-            may_hide_adapter: Cell::new(false),
+            is_served: OnceCell::new(),
+            unasked: RefCell::default(),
             progress,
         };
         if !snapshot.is_warm {
@@ -82,7 +86,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// The same for a file that most models lack. Whoever filled the cache may never have asked for
-    /// it, so we ask once if we can.
+    /// it, so we ask if we can.
     pub(super) fn fetch_optional(&self, name: &str) -> Result<bool> {
         let Self { repository, commit, .. } = self;
         // Even a broken link shows that there is such a file.
@@ -90,60 +94,58 @@ impl<'a> Snapshot<'a> {
             return self.fetch(name);
         }
         let is_wanted_anyway = !self.is_warm && vocabulary::WHOLE.contains(&name);
-        if ids::is_published(&repository.id) && !is_wanted_anyway
-            || repository.surely_lacks(commit, name)
-        {
+        let is_published = ids::is_published(&repository.id);
+        if is_published && !is_wanted_anyway || repository.surely_lacks(commit, name) {
             return Ok(false);
         }
-        if name == ADAPTER_CONFIG {
-            return self.fetch_adapter_config();
+        // A bare 404 may have been a proxy's, so it stands only while the server cannot be asked.
+        let answer = self.ask(name)?;
+        if answer == Some(true) {
+            return self.fetch(name);
         }
-        if self.is_warm && repository.is_known_to_lack(commit, name) {
-            return Ok(false);
+        if answer.is_none() && !is_published && !repository.is_known_to_lack(commit, name) {
+            self.unasked.borrow_mut().push(name.into());
         }
-        Ok(self.ask(name)? == Some(true) && self.fetch(name)?)
-    }
-
-    /// To miss this file is to embed with another model, so a bare 404 for it is believed only if
-    /// there are no adapter weights either.
-    fn fetch_adapter_config(&self) -> Result<bool> {
-        let Self { repository, commit, .. } = self;
-        let has_weights = ADAPTER_WEIGHTS.iter().any(|name| self.folder().join(name).exists());
-        let is_settled =
-            self.is_warm && !has_weights && repository.is_known_to_lack(commit, ADAPTER_CONFIG);
-        let answer = if is_settled { Some(false) } else { self.ask(ADAPTER_CONFIG)? };
-        match answer {
-            Some(true) => return self.fetch(ADAPTER_CONFIG),
-            Some(false) if repository.surely_lacks(commit, ADAPTER_CONFIG) => {}
+        if name == ADAPTER_CONFIG && !repository.surely_lacks(commit, name) {
             // Weights that are found are warned of, as in a folder.
-            Some(false) => {
-                for name in ADAPTER_WEIGHTS {
-                    self.fetch_optional(name)?;
-                }
+            for name in ADAPTER_WEIGHTS {
+                self.fetch_optional(name)?;
             }
-            None => self.may_hide_adapter.set(true),
         }
         Ok(false)
     }
 
-    /// What the user should know if the server could not be asked for an adapter.
+    /// What the user should know if the server could not be asked for an adapter or added tokens.
     pub(super) fn doubt(&self) -> Option<String> {
-        self.may_hide_adapter.get().then(|| {
+        let mut unasked = self.unasked.borrow().clone();
+        unasked.retain(|name| !ADAPTER_WEIGHTS.contains(&name.as_str()));
+        let how = if unasked.iter().any(|name| name == ADAPTER_CONFIG) {
+            "without an adapter"
+        } else {
+            "with its usual tokens"
+        };
+        (!unasked.is_empty()).then(|| {
             format!(
-                "{} is used without an adapter, since the server could not be asked for \
-                 {ADAPTER_CONFIG}. If it has a LoRA adapter, run `infer validate` on it once where \
-                 Hugging Face can be reached",
-                self.repository.id
+                "{} is used {how}, since the server could not be asked for {}. If it has a LoRA \
+                 adapter or added tokens, run `infer validate` on it once where Hugging Face can \
+                 be reached",
+                self.repository.id,
+                unasked.join(", ")
             )
         })
     }
 
     /// Whether the server has a file that a job can do without, if it says.
     fn ask(&self, name: &str) -> Result<Option<bool>> {
-        if self.is_warm {
-            return Ok(self.probe(name));
+        if !self.is_warm {
+            return self.hub(&self.incomplete())?.ask(&self.repository, &self.commit, name);
         }
-        self.hub(&self.incomplete())?.ask(&self.repository, &self.commit, name)
+        let is_served = self.is_served.get_or_init(|| {
+            let known =
+                [CONFIG, ADAPTER_CONFIG].into_iter().find(|it| self.folder().join(it).exists());
+            known.is_none_or(|known| self.probe(known) == Some(true))
+        });
+        Ok(if *is_served { self.probe(name) } else { None })
     }
 
     /// The same where the answer is needed, and only a record that the file is absent saves asking.
