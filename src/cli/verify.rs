@@ -65,7 +65,7 @@ impl Verify {
             None if !is_finished => {
                 return Err(Error::data(format!(
                     "{root} is not finished, though its {files} files so far are sound: see \
-                     `infer info`"
+                     `infer info`. `infer finish` completes it if it has all its blocks"
                 )));
             }
             None if edited.is_empty() => {

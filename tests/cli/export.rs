@@ -95,11 +95,13 @@ fn a_table_with_an_exports_heading_is_kept_if_a_user_wrote_or_edited_it() {
 
     // The first release left only its matrix to know its table by.
     let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (1, 48, ), }";
-    fs::write(
-        folder.path().join("out.npy"),
-        [b"\x93NUMPY\x01\x00v\x00", header.as_bytes()].concat(),
-    )
-    .unwrap();
+    let annotated = "id\tdescription\np1\tprotein 1\tmy note\n";
+    fs::write(&table, annotated).unwrap();
+    let matrix = [b"\x93NUMPY\x01\x00v\x00", header.as_bytes()].concat();
+    fs::write(folder.path().join("out.npy"), &matrix).unwrap();
+    assert_says(run(&folder, "export o.zspy out.npy"), 2, &["out.tsv"]);
+    fs::write(&table, mine).unwrap();
+    fs::write(folder.path().join("out.npy"), &matrix).unwrap();
     run(&folder, "export o.zspy out.npy").success();
     fs::remove_file(folder.path().join("out.npy")).unwrap();
     run(&folder, "export o.zspy out.npy --ids p2").success();

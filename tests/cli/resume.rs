@@ -255,3 +255,22 @@ fn shards_that_start_at_once_mend_a_purged_archive() {
     }
     assert_eq!(arrays(&scene), single_run());
 }
+
+#[test]
+fn a_repair_keeps_a_copy_of_metadata_that_someone_may_have_edited() {
+    let edits: [fn(String) -> String; 2] =
+        [|text| text.replace("mean_layer03", "MY_OWN_TITLE"), |text| text + " a note, cut short"];
+    for edit in edits {
+        let scene = Scene::new(&["MKTAYIAK"]);
+        scene.run("").success();
+        let folder = scene.output().join("Experiments/mean_layer03/metadata/General");
+        let original = std::fs::read_to_string(folder.join(".zattrs")).unwrap();
+        let edited = edit(original.clone());
+        assert_ne!(edited, original);
+        std::fs::write(folder.join(".zattrs"), &edited).unwrap();
+        scene.tool("verify out.zspy --repair").success();
+        scene.run("").success();
+        let mut files = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+        assert!(files.any(|file| std::fs::read_to_string(file).is_ok_and(|text| text == edited)));
+    }
+}

@@ -71,10 +71,10 @@ impl Partial<'_> {
             let Ok(file) = fs::metadata(&path) else { continue };
             let listed = ledger.ingested.get(key).or(ledger.closing.get(key));
             let is_the_users = match (listed, edits::read_json(&path)) {
-                // Garbling keeps the size or breaks the syntax.
-                (Some(listed), Some(_)) => listed.bytes != file.len(),
-                (None, None) => true,
-                _ => false,
+                (Some(_), Some(_)) | (None, None) => true,
+                // Broken, and longer than it was written.
+                (Some(listed), None) => file.len() > listed.bytes,
+                (None, Some(_)) => false,
             };
             if is_the_users {
                 self.displace(&path).writing(&path)?;

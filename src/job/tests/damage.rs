@@ -67,6 +67,15 @@ fn for_readers(mut tree: Tree) -> Tree {
     tree
 }
 
+/// The same of a scene that is mended. Garbled metadata may be an edit, so a copy of it is kept.
+fn mended(scene: &Scene, case: &str) -> Tree {
+    let mut tree = for_readers(snapshot(&scene.disk()));
+    if case.starts_with("Garble") {
+        tree.retain(|path, _| !path.to_string_lossy().contains(".displaced-"));
+    }
+    tree
+}
+
 fn chunks(tree: &Tree) -> BTreeSet<&Vec<u8>> {
     let is_chunk = |path: &Path| path.extension().is_some_and(|end| end == "0");
     tree.iter().filter(|(path, _)| is_chunk(path)).filter_map(|(_, bytes)| bytes.as_ref()).collect()
@@ -125,7 +134,7 @@ fn any_harm_to_a_finished_archive_is_named_and_costs_only_the_vectors_that_it_hi
         assert_eq!(summary.tokens, tokens_for(&lost, &TOKENS), "{case}");
         assert!(!delete_unknown(&scene) || lost.len() == 3, "{case}");
         scene.assert_done(&expected);
-        assert!(for_readers(snapshot(&scene.disk())) == files, "{case}");
+        assert!(mended(&scene, case) == files, "{case}");
     });
 }
 
@@ -149,7 +158,7 @@ fn any_harm_to_an_unfinished_archive_is_mended_by_its_job_and_costs_only_the_blo
         assert_eq!(summary.tokens, tokens_for(&lost, &TOKENS), "{case}");
         assert!(!delete_unknown(&scene) || lost.len() == 3, "{case}");
         scene.assert_done(&expected);
-        assert!(for_readers(snapshot(&scene.disk())) == files, "{case}");
+        assert!(mended(&scene, case) == files, "{case}");
     });
 }
 

@@ -11,7 +11,10 @@ use std::{fs, path::PathBuf};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Archive, archive::Column, config::Shard};
+use crate::{
+    archive::{Archive, Column},
+    config::Shard,
+};
 use disks::{Hooked, Unsynced};
 
 const FASTA: &str = ">a\nMKTAYIAK\n>bad\nMK:T\n>b\nGSH\n>c\nWWC\n>d\nPEPTIDE\n>e\nMKV\n";

@@ -93,12 +93,15 @@ fn receipt(table: &Path) -> Result<String> {
     Ok(format!("{RECEIPT}{}\n", checksum.xxh3))
 }
 
-/// The first release left no receipt. Its table describes the `rows` of its `matrix`, and has not
-/// been written to since that got its name.
+/// The first release left no receipt. Its table describes the `rows` of its `matrix`, has no added
+/// column, and was written just after that and before that got its name.
 fn goes_with(table: &Path, matrix: &Path, rows: u64) -> bool {
+    // ctime alone would not do, since `chmod` moves it.
+    const WRITING_SECONDS: i64 = 60;
     let is_older = match (fs::metadata(table), fs::metadata(matrix)) {
         (Ok(table), Ok(matrix)) => {
             (table.mtime(), table.mtime_nsec()) <= (matrix.ctime(), matrix.ctime_nsec())
+                && table.mtime() <= matrix.mtime() + WRITING_SECONDS
         }
         _ => false,
     };
@@ -107,10 +110,14 @@ fn goes_with(table: &Path, matrix: &Path, rows: u64) -> bool {
 
 fn described_rows(table: &Path) -> Option<u64> {
     let mut lines = BufReader::new(File::open(table).ok()?).lines();
-    let is_per_residue = lines.next()?.ok()? == RESIDUE_HEADING;
+    let heading = lines.next()?.ok()?;
+    let is_per_residue = heading == RESIDUE_HEADING;
     let mut rows = 0u64;
     for line in lines {
         let line = line.ok()?;
+        if line.matches('\t').count() != heading.matches('\t').count() {
+            return None;
+        }
         let count = if is_per_residue { line.rsplit('\t').next()?.parse().ok()? } else { 1 };
         rows = rows.checked_add(count)?;
     }
