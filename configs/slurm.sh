@@ -23,7 +23,7 @@ fi
 config=$1 archive=$2 shards=$3
 tasks=${4:-0-$((shards - 1))}
 infer=${INFER:-infer}
-# Not `auto`, which would take the CPU if the task were given no card.
+# Not `auto`, which would take the CPU if the task were given no GPU.
 device=${DEVICE:-cuda}
 read -ra cpu_options <<<"${CPU_OPTIONS:-}"
 read -ra gpu_options <<<"${GPU_OPTIONS---gres=gpu:1 --cpus-per-task=4}"

@@ -52,8 +52,10 @@
 //! |---|---|
 //! | `cli`, `binding` | the front ends: the command, and what the Python package needs |
 //! | `tools` | validate, doctor, export and plot |
-//! | `job` | settings and ingest; sequences from an archive, through the engine, into that archive |
+//! | `job` | ingest; sequences from an archive, through the engine, into that archive |
 //! | `model` | [`Model`]: strings through the engine, into memory |
+//! | `config` | TOML, flags and options to checked settings |
+//! | `output` | writing a file for the user, and replacing only what may be replaced |
 //! | `archive` | the format, the protocol by which many processes write it, and the readers |
 //! | `engine` | devices and their start-up check, batches and windows; results in order |
 //! | `checkpoint` | finding, checking and reading weights |
