@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use batch::{Batch, Output, Pooling, Request, Span};
 pub(crate) use source::{Affine, LinearSource, Stacked, floats};
-pub(crate) use threads::Threads;
+pub(crate) use threads::{MOST_THREADS, Threads};
 
 use crate::{Error, Result};
 

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Error, Result,
     archive::{Compression, Storage},
-    backend::{Pooling, Precision},
+    backend::{MOST_THREADS, Pooling, Precision},
     input,
     sequence::{Cut, MAX_RESIDUES},
 };
@@ -22,7 +22,6 @@ pub(crate) const DEFAULT_MAX_RESIDUES: usize = 400;
 // Far above any useful value. They turn a slip of the finger into a message, not an allocation.
 const MAX_CHUNK_ROWS: usize = 1 << 20;
 const MAX_BATCH_TOKENS: usize = 1 << 24;
-const MAX_THREADS: usize = 1024;
 
 /// A setting that both the file and a flag can give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,7 +173,7 @@ impl Draft {
             Key::Attention => run.method.attention = choice(text()?)?,
             Key::Residual => run.method.residual = choice(text()?)?,
             Key::BatchTokens => run.batch_tokens = number_or_auto(text()?, 1..=MAX_BATCH_TOKENS)?,
-            Key::Threads => run.threads = number_or_auto(text()?, 1..=MAX_THREADS)?,
+            Key::Threads => run.threads = number_or_auto(text()?, 1..=MOST_THREADS)?,
         }
         Ok(())
     }

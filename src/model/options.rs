@@ -6,10 +6,8 @@ use crate::{
     config::{Long, ModelSettings, values},
     engine::{Device, Wanted},
     input,
+    network::TRAINED_RESIDUES,
 };
-
-/// The most that every family was trained on.
-const DEFAULT_MAX_RESIDUES: usize = 1022;
 
 /// The settings of a [`Model`](super::Model). Each means what a job's key of that name does, and
 /// takes the same words. `None` is the default.
@@ -90,7 +88,7 @@ impl Parsed {
 
     /// For a model that has positions for `limit` residues, if it has a limit.
     pub(super) fn max_residues(&self, limit: Option<usize>) -> usize {
-        self.max_residues.unwrap_or(DEFAULT_MAX_RESIDUES.min(limit.unwrap_or(usize::MAX)))
+        self.max_residues.unwrap_or(TRAINED_RESIDUES.min(limit.unwrap_or(usize::MAX)))
     }
 }
 

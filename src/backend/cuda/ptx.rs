@@ -32,7 +32,8 @@ pub(crate) fn kernels_sha256() -> String {
 }
 
 /// A module with the kernel `name` alone, if a GPU of this capability has that kernel. The driver
-/// compiles all of a module, and ten kernels of flash attention take it over a second.
+/// compiles all of a module, and ten kernels of flash attention would take it over a second (an
+/// estimate).
 pub(super) fn module(capability: Version, name: &str) -> Option<String> {
     let files = if capability >= AMPERE {
         SM_80

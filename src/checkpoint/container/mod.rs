@@ -27,7 +27,7 @@ use super::{
     check::findings::{Check, Findings},
     files,
 };
-use crate::{Error, Result, error::TensorResult};
+use crate::{Error, Result, backend::floats, error::TensorResult};
 pub(crate) use index::Index;
 pub(crate) use rows::StoredLinear;
 
@@ -144,8 +144,7 @@ impl Container {
 
     /// A tensor of f32, f16 or bf16, row by row, in f32.
     pub(crate) fn floats(&self, stored: &Stored) -> Result<Vec<f32>> {
-        let widened = self.tensor(stored)?.to_dtype(candle_core::DType::F32);
-        widened.and_then(|tensor| tensor.flatten_all()?.to_vec1()).or_data_error()
+        floats(&self.tensor(stored)?)
     }
 
     fn typed<T: WithDType + Pod>(&self, stored: &Stored) -> Result<Tensor> {

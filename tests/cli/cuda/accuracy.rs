@@ -10,8 +10,8 @@ use crate::{
 };
 
 /// The limits of docs/models.md.
-const F16_LIMIT: f64 = 5e-3;
-const F16_MEAN_LIMIT: f64 = 1.6e-3;
+pub(super) const F16_LIMIT: f64 = 5e-3;
+pub(super) const F16_MEAN_LIMIT: f64 = 1.6e-3;
 const BF16_LIMIT: f64 = 4e-2;
 
 fn check_names(report: &serde_json::Value) -> Vec<&str> {

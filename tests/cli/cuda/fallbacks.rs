@@ -2,11 +2,9 @@
 
 use assert_cmd::{Command, assert::Assert};
 
-use super::Job;
+use super::{Job, accuracy::F16_LIMIT};
 use crate::support::{array, assert_says, json, stderr};
 
-/// The limit of docs/models.md.
-const F16_LIMIT: f32 = 5e-3;
 const WIDTH: usize = 48;
 
 const WRONG_FLASH: &str = "flash_attention: ex2.approx.ftz.f32 => abs.f32";
@@ -51,7 +49,7 @@ fn survive(faults: &[(&str, &str)], flags: &[&str]) -> (Vec<String>, String) {
     let length = |values: &mut dyn Iterator<Item = f32>| values.map(|x| x * x).sum::<f32>().sqrt();
     for (found, expected) in found.chunks(WIDTH).zip(expected.chunks(WIDTH)) {
         let difference = length(&mut found.iter().zip(expected).map(|(a, b)| a - b));
-        assert!(difference <= F16_LIMIT * length(&mut expected.iter().copied()));
+        assert!(difference <= F16_LIMIT as f32 * length(&mut expected.iter().copied()));
     }
     assert_eq!((found.len(), json(&run)["device"].as_str()), (5 * WIDTH, Some("cuda:0")));
 

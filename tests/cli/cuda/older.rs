@@ -2,15 +2,15 @@
 
 use assert_cmd::Command;
 
-use super::{Job, simulated};
+use super::{
+    Job,
+    accuracy::{F16_LIMIT, F16_MEAN_LIMIT},
+    simulated,
+};
 use crate::{
     families::{F32_LIMIT, FAMILIES, assert_matches_transformers},
     support::{assert_says, fixture, json},
 };
-
-/// The limits of docs/models.md.
-const F16_LIMIT: f64 = 5e-3;
-const F16_MEAN_LIMIT: f64 = 1.6e-3;
 
 fn with_capability(capability: &str) -> Command {
     let mut command = simulated();
